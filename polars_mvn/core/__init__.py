@@ -1,0 +1,1 @@
+"""Moments, batched linear algebra, tails and formulas: arrays in, arrays out."""

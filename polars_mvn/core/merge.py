@@ -1,0 +1,95 @@
+"""The merge of moments, which serves batches, threads, files, roll-ups and clusters."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from polars_mvn.core.arrays import Bools, Floats, Ints, each_block, outer, ranks
+from polars_mvn.core.exact import two_sum
+from polars_mvn.core.moments import Moments
+
+
+def merge(a: Moments, b: Moments) -> Moments:
+    """The moments of the rows of `a` and `b` together, group by group."""
+    n = a.n + b.n
+    share = b.n / np.maximum(n, 1)
+    weight = a.n * share
+    d = np.where(weight[:, None] > 0, b.minus(a), 0)
+    # Stepping from the larger side keeps the step, and so its rounding error, small.
+    from_a = (a.n >= b.n)[:, None]
+    step = d * np.where(from_a, share[:, None], -(a.n / np.maximum(n, 1))[:, None])
+    mean, residual = two_sum(
+        np.where(from_a, a.mean, b.mean), np.where(from_a, a.residual, b.residual) + step
+    )
+    if a.pooled_only:
+        scaled = d * np.sqrt(weight)[:, None]
+        scatter = scaled.T @ scaled
+    else:
+        scatter = outer(d, d)
+        scatter *= weight[:, None, None]
+    scatter += a.scatter
+    scatter += b.scatter
+    return Moments(n, a.dropped + b.dropped, mean, residual, a.noise + b.noise, scatter)
+
+
+def absorb(into: Moments, at: Ints, part: Callable[[slice], Moments]) -> None:
+    """Merge groups into the distinct positions `at` of `into`, in place.
+
+    `part(rows)` supplies the groups for `at[rows]`, so that they never all exist at once.
+    """
+
+    def work(rows: slice) -> Floats | None:
+        targets, merged = at[rows], part(rows)
+        if into.n[targets].any() or into.dropped[targets].any():
+            merged = merge(into.take(targets), merged)
+        for name, values in into.per_group.items():
+            values[targets] = getattr(merged, name)
+        return merged.scatter if into.pooled_only else None
+
+    with np.errstate(all="ignore"):
+        for scatter in each_block(work, len(at), into.width):
+            if scatter is not None:
+                into.scatter[...] += scatter
+
+
+def merge_by(moments: Moments, ids: Ints) -> Moments:
+    """Merge the groups that share an id, as a tree. `ids` (G,) must use all of 0 to its max."""
+    order = np.argsort(ids, kind="stable")
+    ids = ids[order]
+    while True:
+        odd = ranks(ids) % 2 == 1
+        halved = _merge_neighbours(moments, order, odd)
+        moments, ids, order = halved, ids[~odd], np.arange(len(halved))
+        if not len(ids) or ids[-1] == len(ids) - 1:
+            return moments
+
+
+def merge_windows(moments: Moments, starts: Ints, lengths: Ints) -> Moments:
+    """The merge of groups `starts[i]` to `starts[i] + lengths[i] - 1`, for each i.
+
+    Spans of 1, 2, 4, ... groups make up every window, so nothing is ever subtracted.
+    """
+    windows = Moments.zeros(len(starts), moments.p, pooled_only=False)
+    spans, span, starts = moments, 1, starts.copy()
+    while True:
+        using = np.flatnonzero(lengths & span)
+        _absorb_rows(windows, using, spans, starts[using])
+        starts[using] += span
+        if 2 * span > lengths.max(initial=0):
+            return windows
+        first = np.arange(len(spans) - span)
+        doubled = spans.take(first)
+        _absorb_rows(doubled, first, spans, first + span)
+        spans, span = doubled, 2 * span
+
+
+def _merge_neighbours(moments: Moments, order: Ints, odd: Bools) -> Moments:
+    halved = moments.take(order[~odd])
+    if moments.pooled_only:
+        halved.scatter[...] = moments.scatter
+    _absorb_rows(halved, np.cumsum(~odd)[odd] - 1, moments, order[odd])
+    return halved
+
+
+def _absorb_rows(into: Moments, at: Ints, source: Moments, rows: Ints) -> None:
+    absorb(into, at, lambda block: source.take(rows[block]))

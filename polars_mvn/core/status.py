@@ -1,0 +1,49 @@
+"""Why a group has no answer."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_mvn.core.arrays import Array, Bools, Ints
+
+Codes = NDArray[np.uint8]
+
+
+class Status(IntEnum):
+    """Where several apply, the largest is reported."""
+
+    OK = 0
+    NOT_CONVERGED = 1
+    SINGULAR = 2
+    NOT_IDENTIFIED = 3
+    TOO_FEW_ROWS = 4
+    NON_FINITE = 5
+
+
+STATUS_NAMES = [status.name.lower() for status in Status]
+
+
+def flag(condition: Bools, status: Status) -> Codes:
+    """`status` where `condition` holds, otherwise OK."""
+    return condition.astype(np.uint8) * np.uint8(status)
+
+
+def worst_by(status: Codes, ids: Ints, size: int) -> Codes:
+    """The largest status among the entries that share each id."""
+    worst = np.zeros(size, np.uint8)
+    np.maximum.at(worst, ids, status)
+    return worst
+
+
+def answered(status: Codes, **fields: Array) -> dict[str, Array]:
+    """The fields as floats, NaN wherever `status` is not OK, and then the status itself."""
+    failed = status != Status.OK
+    result = {}
+    for name, values in fields.items():
+        values = np.asarray(values, float)
+        if values.ndim < status.ndim or failed.any():
+            mask = failed.reshape(failed.shape + (1,) * (values.ndim - status.ndim))
+            values = np.where(mask, np.nan, values)
+        result[name] = values
+    return {**result, "status": status}

@@ -1,0 +1,112 @@
+"""Upper tails that stay right far past underflow, and their quantiles."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from polars_mvn.core.arrays import Array, Floats, blockwise
+
+# SciPy's tails lose accuracy, then return 0, well before underflow; below this we use our own.
+FAR_TAIL = 1e-100
+# So far out the continued fractions settle in a few dozen terms; this only bounds the loop.
+MOST_TERMS = 1000
+SETTLED = 1e-15
+
+
+def f_tail(f: ArrayLike, df1: ArrayLike, df2: ArrayLike) -> dict[str, Array]:
+    """`p_value` and `log_p_value` of F statistics. The arguments broadcast; NaN stays NaN."""
+    from scipy import special
+
+    return _tail(lambda x, a, b: special.fdtrc(a, b, x), _log_f_tail, f, df1, df2)
+
+
+def chi2_tail(chi2: ArrayLike, df: ArrayLike) -> dict[str, Array]:
+    """`p_value` and `log_p_value` of χ² statistics. The arguments broadcast; NaN stays NaN."""
+    from scipy import special
+
+    return _tail(lambda x, a: special.chdtrc(a, x), _log_chi2_tail, chi2, df)
+
+
+def f_critical(alpha: float, df1: ArrayLike, df2: ArrayLike) -> Floats:
+    """The value that F(df1, df2) exceeds with probability `alpha`; NaN unless both are positive."""
+    from scipy import special
+
+    first, second = np.broadcast_arrays(np.asarray(df1, float), np.asarray(df2, float))
+    # The inversion is slow, and a million groups have few distinct sizes.
+    pairs, back = np.unique(first + 1j * second, return_inverse=True)
+    a, b = pairs.real, pairs.imag
+
+    def work(rows: slice) -> dict[str, Array]:
+        x = special.betainccinv(a[rows] / 2, b[rows] / 2, alpha)
+        rest = 1 - x
+        # Near 1, x has too few digits left to give 1 − x.
+        near = x > 0.5
+        rest[near] = special.betaincinv(b[rows][near] / 2, a[rows][near] / 2, alpha)
+        return {
+            "f": np.where((a[rows] > 0) & (b[rows] > 0), b[rows] * x / (a[rows] * rest), np.nan)
+        }
+
+    return blockwise(work, len(pairs), 64)["f"][back].reshape(first.shape)
+
+
+def _tail(
+    near: Callable[..., Floats], far: Callable[..., Floats], *arguments: ArrayLike
+) -> dict[str, Array]:
+    arrays = np.broadcast_arrays(*(np.asarray(argument, float) for argument in arguments))
+    flat = [array.reshape(-1) for array in arrays]
+
+    def work(rows: slice) -> dict[str, Array]:
+        statistic, *dfs = (array[rows] for array in flat)
+        p = near(np.maximum(statistic, 0), *dfs)
+        log_p = np.log(p)
+        if (beyond := (p < FAR_TAIL) & np.isfinite(statistic)).any():
+            log_p[beyond] = far(statistic[beyond], *(df[beyond] for df in dfs))
+            p[beyond] = np.exp(log_p[beyond])
+        return {"p_value": p, "log_p_value": log_p}
+
+    tails = blockwise(work, len(flat[0]), 16)
+    return {name: values.reshape(arrays[0].shape) for name, values in tails.items()}
+
+
+def _log_f_tail(f: Floats, df1: Floats, df2: Floats) -> Floats:
+    """log Iₓ(a, b) at x = df2 / (df2 + df1·f), by DLMF 8.17.22."""
+    from scipy import special
+
+    a, b, odds = df2 / 2, df1 / 2, f * (df1 / df2)
+    x = 1 / (1 + odds)
+
+    def term(k: int) -> tuple[Floats, Floats | float]:
+        m = k // 2
+        top = -(a + m) * (a + b + m) if k % 2 else m * (b - m)
+        return top * x / ((a + k - 1) * (a + k)), 1.0
+
+    front = -a * np.log1p(odds) - b * np.log1p(1 / odds) - np.log(a) - special.betaln(a, b)
+    log_p: Floats = front - np.log(_continued_fraction(np.ones_like(x), term))
+    return log_p
+
+
+def _log_chi2_tail(chi2: Floats, df: Floats) -> Floats:
+    """log Q(a, x), by the even part of Legendre's continued fraction (DLMF 8.9.2)."""
+    from scipy import special
+
+    a, x = df / 2, chi2 / 2
+    fraction = _continued_fraction(x + 1 - a, lambda k: (k * (a - k), x + 2 * k + 1 - a))
+    log_p: Floats = a * np.log(x) - x - special.gammaln(a) - np.log(fraction)
+    return log_p
+
+
+def _continued_fraction(
+    first: Floats, term: Callable[[int], tuple[Floats, Floats | float]]
+) -> Floats:
+    """first + a₁/(b₁ + a₂/(b₂ + ...)) with (aₖ, bₖ) = term(k), by Lentz's method."""
+    value, c, d = first, first, np.zeros_like(first)
+    moving = np.ones(len(first), bool)
+    for k in range(1, MOST_TERMS):
+        a, b = term(k)
+        c, d = b + a / c, 1 / (b + a * d)
+        value = np.where(moving, value * c * d, value)
+        # Even terms of the beta fraction can be tiny long before it has settled.
+        if k % 2 and not (moving := moving & (np.abs(c * d - 1) > SETTLED)).any():
+            break
+    return value

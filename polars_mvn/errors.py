@@ -1,0 +1,87 @@
+"""What polars_mvn raises. Each error is also the built-in that a caller would catch."""
+
+from collections.abc import Iterable
+
+from numpy.linalg import LinAlgError
+
+
+class MvnError(Exception):
+    """The base of every error that polars_mvn raises."""
+
+
+class InputError(MvnError, ValueError):
+    """An argument or the data holds a value that cannot be used."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An argument or a column is of the wrong type."""
+
+
+class NotFoundError(InputError, KeyError):
+    """A named column or group does not exist."""
+
+    def __str__(self) -> str:
+        # KeyError would wrap the message in quotes.
+        return Exception.__str__(self)
+
+
+class TooFewRowsError(MvnError, ValueError):
+    """There are too few rows for the number of columns."""
+
+
+class SingularError(MvnError, LinAlgError):
+    """Columns are constant or collinear, so the covariance has no inverse."""
+
+
+class NonFiniteError(MvnError, ValueError):
+    """A column holds an infinity, or values whose squares overflow."""
+
+
+class TooLargeError(MvnError, MemoryError):
+    """The result would not fit in memory, or the input is past a stated limit."""
+
+
+class ReadError(MvnError, OSError):
+    """A file or stream could not be read."""
+
+
+class MissingFileError(ReadError, FileNotFoundError):
+    """A path or glob matches no file."""
+
+
+class FormatError(MvnError, ValueError):
+    """A file or frame does not hold a fit that this version can open."""
+
+
+class MissingExtraError(MvnError, ImportError):
+    """A feature needs an optional dependency."""
+
+    @classmethod
+    def of(cls, extra: str, package: str) -> "MissingExtraError":
+        return cls(
+            f"This needs {package}, which comes with the {extra!r} extra. "
+            f'In a clone of polars_mvn, run: pip install ".[{extra}]"'
+        )
+
+
+class DroppedRowsWarning(UserWarning):
+    """More than a tenth of the rows were dropped for missing values."""
+
+
+def check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
+    """Refuse a value of `option` that is not among `choices`."""
+    if value not in choices:
+        raise InputError(f"{option} must be one of {listing(choices)}; got {value!r}.")
+
+
+def check_probability(option: str, value: float) -> None:
+    """Refuse a value of `option` outside the open interval (0, 1)."""
+    if not 0 < value < 1:
+        raise InputError(f"{option} must lie strictly between 0 and 1; got {value!r}.")
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Quote `items` for a message, and only count those past the first `most`."""
+    items = list(items)
+    shown = ", ".join(repr(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

@@ -1,0 +1,1 @@
+"""The one streaming pass: source → batches → group ids → moments → state."""

@@ -1,0 +1,1 @@
+"""Keys with their moments: alignment, algebra, strata and the stored form."""

@@ -1,0 +1,97 @@
+"""Building result frames: keys first, then fields, with nulls where there is no answer."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.core.arrays import Array, Ints
+from polars_mvn.core.status import STATUS_NAMES
+from polars_mvn.state.keys import rows_of
+
+Field = Array | pl.Series | str
+SUFFIX = "_mvn"
+_STATUS = pl.Series(STATUS_NAMES)
+
+
+def result_frame(keys: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFrame:
+    """The keys, then each field. NaN becomes null, and `status` codes become their names."""
+    size = next(len(values) for values in fields.values() if not isinstance(values, str))
+    taken = keys.columns
+    results = [
+        _series(name, values, size).alias(free_name(name, taken)) for name, values in fields.items()
+    ]
+    return pl.DataFrame(keys.get_columns() + results)
+
+
+def long_frame(
+    keys: pl.DataFrame, fields: Mapping[str, Field], *, groups: int, each: int
+) -> pl.DataFrame:
+    """As `result_frame`, with `each` rows a group.
+
+    An array is (groups, each, ...), or (groups,) to repeat it. A Series holds `each` labels.
+    """
+    owners = np.repeat(np.arange(groups), each)
+
+    def lengthen(name: str, values: Field) -> Field:
+        if isinstance(values, str):
+            return values
+        if isinstance(values, pl.Series):
+            return values.gather(np.tile(np.arange(each, dtype=np.uint32), groups))
+        return (
+            np.repeat(values, each)
+            if values.ndim == 1
+            else values.reshape(groups * each, *values.shape[2:])
+        )
+
+    return result_frame(rows_of(keys, owners), {k: lengthen(k, v) for k, v in fields.items()})
+
+
+def free_name(name: str, keys: Iterable[str]) -> str:
+    """`name`, with the suffix if a key has that name. DuckDB ignores case, so we do too."""
+    taken = stored_name(name, [key.lower() for key in keys], name.lower())
+    return name if taken is None else name + taken[len(name) :] + SUFFIX
+
+
+def stored_name(name: str, columns: Iterable[str], spelled: str | None = None) -> str | None:
+    """Which of a result frame's `columns` holds the field `name`: the most suffixed."""
+    stem = name if spelled is None else spelled
+    forms = [c for c in columns if c.startswith(stem) and not c[len(stem) :].replace(SUFFIX, "")]
+    return max(forms, key=len, default=None)
+
+
+def nested(values: Array) -> pl.Series:
+    """An array (G, ...) as a Series of `Array` dtype, without a copy."""
+    return pl.Series(values.reshape(-1)).reshape((-1, *values.shape[1:]))
+
+
+def null_where(series: pl.Series, absent: Array) -> pl.Series:
+    if not absent.any():
+        return series
+    return pl.select(pl.when(pl.Series(~absent)).then(series)).to_series()
+
+
+def labels(keys: pl.DataFrame, rows: Ints | None = None) -> pl.Series:
+    """One column that identifies groups: the key itself, or a struct of several."""
+    keys = keys if rows is None else rows_of(keys, rows)
+    return keys.to_series() if keys.width == 1 else keys.to_struct()
+
+
+def text(values: Sequence[str]) -> pl.Series:
+    return pl.Series(values, dtype=pl.String)
+
+
+def _series(name: str, values: Field, size: int) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values
+    if isinstance(values, str):
+        return text([values]).new_from_index(0, size)
+    if name == "status":
+        return _STATUS.gather(values.astype(np.uint32))
+    if values.ndim == 1:
+        return pl.Series(
+            values, nan_to_null=values.dtype.kind == "f" and bool(np.isnan(values).any())
+        )
+    absent = np.isnan(values[(slice(None), *[0] * (values.ndim - 1))])
+    absent[absent] = np.isnan(values[absent]).all(axis=tuple(range(1, values.ndim)))
+    return null_where(nested(values), absent)

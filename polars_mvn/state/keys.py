@@ -1,0 +1,163 @@
+"""Frames of group keys: partitioning, aligning, and finding a group by its values.
+
+Polars reads names such as `*` and `^a$` as patterns, so queries here run on positional names.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.core.arrays import Bools, Ints
+from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
+
+# A key's value; or for several keys a tuple of values, or a mapping by key name.
+Group = Any
+TEXT = (pl.String, pl.Categorical, pl.Enum)
+
+
+def partition(keys: pl.DataFrame, height: int) -> tuple[pl.DataFrame, Ints, Ints]:
+    """The sorted distinct keys, the rows in that order, and the rows that each key has."""
+    if keys.width == 0:
+        return keys, np.arange(height), np.array([height])
+    first = keys.to_series()
+    if keys.width == 1 and first.dtype.is_integer() and _fits_numpy(first):
+        return _partition_integers(keys, first.to_numpy())
+    named = positional(keys)
+    grouped = (
+        named.lazy()
+        .with_row_index()
+        .group_by(named.columns)
+        .agg("index")
+        .sort(named.columns)
+        .collect(engine="in-memory")
+    )
+    *distinct, rows = grouped.get_columns()
+    return (
+        pl.DataFrame([key.alias(name) for key, name in zip(distinct, keys.columns, strict=True)]),
+        rows.explode(empty_as_null=False).to_numpy().astype(np.int64),
+        rows.list.len().to_numpy().astype(np.int64),
+    )
+
+
+def index(keys: pl.DataFrame, height: int) -> tuple[pl.DataFrame, Ints]:
+    """The sorted distinct keys, and each row's position among them."""
+    distinct, order, counts = partition(keys, height)
+    ids = np.empty(height, np.int64)
+    ids[order] = np.repeat(np.arange(len(counts)), counts)
+    return distinct, ids
+
+
+def positions(known: pl.DataFrame, wanted: pl.DataFrame) -> Ints:
+    """Where each row of `wanted` is among the distinct rows of `known`, or −1."""
+    left, right = (positional(frame) for frame in aligned([wanted, known]))
+    joined = left.join(
+        right.with_row_index(), on=left.columns, how="left", nulls_equal=True, maintain_order="left"
+    )
+    return joined["index"].cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def positional(keys: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame([key.alias(str(i)) for i, key in enumerate(keys.get_columns())])
+
+
+def subset(keys: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    return pl.DataFrame([keys.get_column(name) for name in names])
+
+
+def rows_of(keys: pl.DataFrame, rows: Ints) -> pl.DataFrame:
+    return pl.DataFrame([key.gather(rows) for key in keys.get_columns()])
+
+
+def aligned(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
+    """The frames with the first one's column order, and one dtype for each key."""
+    names = frames[0].columns
+    if all(frame.schema == frames[0].schema for frame in frames):
+        return list(frames)
+    dtypes = {name: common_dtype(name, [frame.schema[name] for frame in frames]) for name in names}
+    return [pl.DataFrame([frame[name].cast(dtypes[name]) for name in names]) for frame in frames]
+
+
+def common_dtype(name: str, dtypes: Sequence[pl.DataType]) -> pl.DataType:
+    """A dtype that holds every value of the key `name` exactly."""
+    kinds = list(dict.fromkeys(dtype for dtype in dtypes if dtype != pl.Null)) or [pl.Null()]
+    if len(kinds) == 1:
+        return kinds[0]
+    if all(isinstance(dtype, TEXT) for dtype in kinds):
+        return pl.String()
+    if all(dtype.is_integer() for dtype in kinds) or all(dtype.is_float() for dtype in kinds):
+        empty = [pl.DataFrame(schema={"key": dtype}) for dtype in kinds]
+        return pl.concat(empty, how="vertical_relaxed").dtypes[0]
+    stamps = [dtype for dtype in kinds if isinstance(dtype, pl.Datetime)]
+    if len(stamps) == len(kinds) and len({dtype.time_zone is None for dtype in stamps}) == 1:
+        finest = max(stamps, key=lambda dtype: ("ms", "us", "ns").index(dtype.time_unit))
+        return pl.Datetime(finest.time_unit, stamps[0].time_zone)
+    raise InputTypeError(
+        f"The key {name!r} has dtypes that do not match: {listing(kinds)}. Cast it to one dtype."
+    )
+
+
+def matching(keys: pl.DataFrame, group: Group) -> Bools:
+    """Which rows of `keys` hold `group`. At least one must."""
+    wanted = group_values(keys.columns, group)
+    found = np.ones(keys.height, bool)
+    for name, value in wanted.items():
+        key = keys.get_column(name)
+        try:
+            found &= key.eq_missing(pl.Series([value], dtype=_literal_dtype(key, value))).to_numpy()
+        except (pl.exceptions.PolarsError, TypeError, ValueError, NotImplementedError):
+            found[:] = False
+    if not found.any():
+        known = subset(keys, list(wanted)).unique(maintain_order=True)
+        shown = [row[0] if len(row) == 1 else row for row in known.head(12).rows()]
+        more = f" and {known.height - len(shown):,} more" if known.height > len(shown) else ""
+        raise NotFoundError(
+            f"There is no group with {describe(wanted)}. The groups are {listing(shown)}{more}."
+        )
+    return found
+
+
+def group_values(names: Sequence[str], group: Group) -> dict[str, Any]:
+    """The value that `group` gives for each key in `names`."""
+    if isinstance(group, Mapping):
+        values = dict(group)
+    elif isinstance(group, tuple) or (isinstance(group, list) and len(names) > 1):
+        values = dict(zip(names, group, strict=True)) if len(group) == len(names) else {}
+    else:
+        values = dict.fromkeys(names[:1], group)
+    if not names or set(values) != set(names):
+        raise InputError(
+            f"A group needs one value for each key, and the keys are [{listing(names)}]; "
+            f"got {group!r}. Give a tuple or a mapping, or set keys aside with within=."
+        )
+    return values
+
+
+def describe(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())
+
+
+def _literal_dtype(key: pl.Series, value: object) -> pl.DataType | None:
+    """The key's dtype, where `value` would otherwise differ from it by representation alone."""
+    same_kind = key.dtype.is_float() and isinstance(value, float)
+    return key.dtype if value is None or same_kind or key.dtype.is_nested() else None
+
+
+def _fits_numpy(key: pl.Series) -> bool:
+    return not key.has_nulls() and key.dtype not in (pl.Int128, pl.UInt128)
+
+
+def _partition_integers(keys: pl.DataFrame, values: Ints) -> tuple[pl.DataFrame, Ints, Ints]:
+    """Sorting in NumPy spares a query, which is most of the time of a small fit."""
+    if len(values) and int(values.max()) - int(values.min()) < 1 << 16:
+        # NumPy sorts 16-bit integers in linear time.
+        order = np.argsort(
+            (values - values.min()).view(f"u{values.itemsize}").astype(np.uint16), kind="stable"
+        )
+    else:
+        order = np.argsort(values)
+    ordered = values[order]
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]])[: len(values)])
+    distinct = pl.Series(keys.columns[0], ordered[starts]).to_frame()
+    return distinct, order, np.diff(starts, append=len(values))

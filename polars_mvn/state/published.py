@@ -1,0 +1,57 @@
+"""A state from published figures: n, mean and covariance."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from polars_mvn.core.arrays import diagonal
+from polars_mvn.core.moments import Moments
+from polars_mvn.core.validity import covariance_fault
+from polars_mvn.errors import InputError
+from polars_mvn.state.algebra import finite_array
+from polars_mvn.state.combine import Part, combine
+from polars_mvn.state.selection import require_distinct
+from polars_mvn.state.state import State
+from polars_mvn.state.stored import float64_noise
+
+
+def from_moments(
+    n: ArrayLike,
+    mean: ArrayLike,
+    cov: ArrayLike,
+    ddof: int,
+    columns: Sequence[str] | None,
+    groups: pl.DataFrame | Mapping[str, Sequence[object]] | None,
+) -> State:
+    keys = pl.DataFrame(groups)
+    counts, means, covs = finite_array(n, "n"), finite_array(mean, "mean"), finite_array(cov, "cov")
+    lead, p = (keys.height,) * (keys.width > 0), means.shape[-1] if means.ndim else 0
+    if not p or (counts.shape, means.shape, covs.shape) != (lead, (*lead, p), (*lead, p, p)):
+        raise InputError(
+            "n, mean and cov must have shapes (), (p,) and (p, p), with a leading axis for the "
+            f"rows of groups= if given; got {counts.shape}, {means.shape} and {covs.shape}."
+        )
+    if ((counts != np.floor(counts)) | (counts <= max(ddof, 0))).any():
+        raise InputError(f"n must be a whole number above ddof = {ddof}; got {n!r}.")
+    names = tuple(f"x{j}" for j in range(p)) if columns is None else tuple(columns)
+    require_distinct(names, "columns")
+    if len(names) != p or isinstance(columns, str):
+        raise InputError(f"columns must list {p} names, one for each mean; got {columns!r}.")
+    if keys.width and keys.is_duplicated().any():
+        raise InputError("groups must not repeat a key.")
+    sizes, means, covs = (
+        counts.reshape(-1).astype(np.int64),
+        means.reshape(-1, p),
+        covs.reshape(-1, p, p),
+    )
+    if fault := covariance_fault(covs, np.zeros_like(means)):
+        raise InputError(f"cov is no covariance matrix: it {fault[1]}.")
+    if diagonal(covs)[sizes == 1].any():
+        raise InputError("cov must be zero where n is 1.")
+    scatter = (covs + covs.swapaxes(1, 2)) / 2 * (sizes - ddof)[:, None, None]
+    noise = float64_noise(sizes, means, scatter)
+    moments = Moments(sizes, np.zeros_like(sizes), means, np.zeros_like(means), noise, scatter)
+    keys, moments = combine([Part.of(keys, moments)], p)
+    return State(keys, names, moments)

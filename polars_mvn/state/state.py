@@ -1,0 +1,73 @@
+"""Keys with their moments: all that a fit knows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.core.arrays import Ints
+from polars_mvn.core.moments import Moments
+from polars_mvn.errors import InputError, NotFoundError, listing
+from polars_mvn.state.keys import describe, rows_of
+
+
+@dataclass(frozen=True)
+class State:
+    """The moments of `columns` for each row of `keys`.
+
+    Attributes:
+        keys: distinct and sorted. Without columns when ungrouped, and there is then one group.
+        windowed: keys along which groups are rolling windows, and so share rows.
+    """
+
+    keys: pl.DataFrame
+    columns: tuple[str, ...]
+    moments: Moments
+    windowed: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.moments)
+
+    @property
+    def grouped(self) -> bool:
+        return self.keys.width > 0
+
+    def take(self, groups: Ints) -> "State":
+        return replace(self, keys=rows_of(self.keys, groups), moments=self.moments.take(groups))
+
+    def select(self, names: Iterable[str]) -> "State":
+        names = tuple(names)
+        if names == self.columns:
+            return self
+        return replace(self, columns=names, moments=self.moments.select(self.positions(names)))
+
+    def positions(self, names: Iterable[str]) -> Ints:
+        """Where each of `names` is among the columns."""
+        names, known = list(names), {name: j for j, name in enumerate(self.columns)}
+        if unknown := [name for name in names if name not in known]:
+            raise NotFoundError(
+                f"The fit has no column {listing(unknown)}. Its columns are {listing(known)}."
+            )
+        return np.array([known[name] for name in names], np.int64)
+
+    def label(self, group: int) -> str:
+        """How a message names one group."""
+        return f"group {describe(self.keys.row(group, named=True))}" if self.grouped else "the data"
+
+    def require_scatter(self, what: str, way_out: str = "Fit again without it") -> None:
+        if self.moments.pooled_only:
+            raise InputError(
+                f"{what} needs each group's own scatter matrix, and a fit made with "
+                f"pooled_only=True keeps only their sum. {way_out}."
+            )
+
+    def require_disjoint(self, kept: Iterable[str]) -> None:
+        """Refuse to combine groups that differ in a windowed key which is not among `kept`."""
+        for name in set(self.windowed) - set(kept):
+            if self.keys.get_column(name).n_unique() > 1:
+                raise InputError(
+                    f"The groups are rolling windows over {name!r}, so they share rows, and "
+                    f"combining them would count those rows twice. Keep {name!r} apart "
+                    "(as in within=), or use the fit from before rolling."
+                )

@@ -1,0 +1,149 @@
+"""Groups arranged for comparison: one analysis for each value of the `within` keys."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.core.arrays import Array, Bools, Floats, Ints, blockwise, outer, segment_sum
+from polars_mvn.core.spread import Spread
+from polars_mvn.core.status import Codes, Status, flag, worst_by
+from polars_mvn.errors import InputError
+from polars_mvn.state.keys import Group, describe, index, matching, subset
+from polars_mvn.state.selection import Selection, choose_names
+from polars_mvn.state.state import State
+
+
+@dataclass(frozen=True)
+class Strata:
+    """S strata over a state's G groups.
+
+    Attributes:
+        keys: the distinct `within` keys; without columns if there is one stratum for all.
+        ids: (G,), each group's stratum.
+        levels: the other keys, which tell groups apart inside a stratum.
+    """
+
+    state: State
+    keys: pl.DataFrame
+    ids: Ints
+    levels: pl.DataFrame
+
+    @classmethod
+    def of(cls, state: State, within: Selection | None = None) -> "Strata":
+        names = choose_names(state.keys.schema, within, "within")
+        if names:
+            state.require_scatter("within=")
+        keys, ids = index(subset(state.keys, names), len(state))
+        return cls(
+            state, keys, ids, subset(state.keys, [k for k in state.keys.columns if k not in names])
+        )
+
+    def __len__(self) -> int:
+        return self.keys.height if self.keys.width else 1
+
+    def sum(self, values: Array) -> Array:
+        """Add up `values` (G, ...) within each stratum."""
+        return segment_sum(values, self.ids, len(self))
+
+    def members(self, stratum: int) -> Ints:
+        return np.flatnonzero(self.ids == stratum)
+
+    def label(self, stratum: int) -> str:
+        """How a message names one stratum's groups."""
+        if self.keys.width:
+            return f"the groups with {describe(self.keys.row(stratum, named=True))}"
+        return "the pooled groups" if self.state.grouped else "the data"
+
+    @cached_property
+    def occupied(self) -> Bools:
+        """(G,), the groups that have rows."""
+        return self.state.moments.n > 0
+
+    @cached_property
+    def n(self) -> Ints:
+        return self.sum(self.state.moments.n)
+
+    @cached_property
+    def n_groups(self) -> Ints:
+        """(S,), the number of groups that have rows."""
+        return np.bincount(self.ids[self.occupied], minlength=len(self))
+
+    @cached_property
+    def finite(self) -> Codes:
+        """(S,), `NON_FINITE` for a stratum with such a group."""
+        return worst_by(self.state.moments.usable(0), self.ids, len(self))
+
+    @property
+    def comparable(self) -> Codes:
+        """(S,), whether a stratum is finite and has two groups with rows."""
+        return np.maximum(self.finite, flag(self.n_groups < 2, Status.TOO_FEW_ROWS))
+
+    @cached_property
+    def pooled(self) -> Spread:
+        """W in each stratum, on n − G degrees of freedom."""
+        self.require_independent()
+        moments = self.state.moments
+        scatter = moments.scatter[None] if moments.pooled_only else self.sum(moments.scatter)
+        return Spread(scatter, self.sum(moments.noise), self.n - self.n_groups)
+
+    @cached_property
+    def deviations(self) -> Floats:
+        """(G, p), each group's mean less its stratum's; zero for an empty group."""
+        self.require_independent()
+        moments = self.state.moments
+        # Any mean in the stratum is near enough to subtract first, part by part.
+        anchors = np.zeros(len(self), np.int64)
+        anchors[self.ids[self.occupied]] = np.flatnonzero(self.occupied)
+        anchor = anchors[self.ids]
+        with np.errstate(all="ignore"):
+            d = (moments.mean - moments.mean[anchor]) + (
+                moments.residual - moments.residual[anchor]
+            )
+            d -= (self.sum(d * moments.n[:, None]) / self.n[:, None])[self.ids]
+        d[~self.occupied] = 0
+        return d
+
+    def scatter_of(self, deviations: Floats) -> Floats:
+        """Σ n·d·dᵀ in each stratum, (S, p, p), for the groups' `deviations` (G, p)."""
+        with np.errstate(all="ignore"):
+            scaled = deviations * np.sqrt(self.state.moments.n)[:, None]
+            if len(self) == 1:
+                return (scaled.T @ scaled)[None]
+        products = blockwise(
+            lambda rows: {"outer": outer(scaled[rows], scaled[rows])},
+            len(scaled),
+            scaled.shape[1] ** 2,
+        )
+        return self.sum(products["outer"])
+
+    def locate(self, group: Group) -> Ints:
+        """(S,), where `group` is in each stratum, or −1."""
+        self.require_levels()
+        found = np.flatnonzero(matching(self.levels, group))
+        places = np.full(len(self), -1)
+        places[self.ids[found]] = found
+        return places
+
+    def require_levels(self) -> None:
+        if not self.levels.width:
+            raise InputError(
+                "There are no groups to compare. Fit with group_by=, and leave at least one key "
+                "out of within=."
+            )
+
+    def require_independent(self, groups: Ints | slice = slice(None)) -> None:
+        """Refuse to compare or pool `groups` if they share rows or one has a null key."""
+        self.state.require_disjoint(self.keys.columns)
+        self.require_known(groups)
+
+    def require_known(self, groups: Ints | slice = slice(None)) -> None:
+        for key in self.levels.get_columns():
+            if key.has_nulls() and (key.is_null().to_numpy() & self.occupied)[groups].any():
+                raise InputError(
+                    f"The key {key.name!r} is null for some rows. They may belong to any group, so "
+                    "comparing or pooling across them is refused. Filter them out, with "
+                    f"filter(pl.col({key.name!r}).is_not_null()), or make them a group with "
+                    f"group_by=pl.col({key.name!r}).fill_null(...)."
+                )
