@@ -70,6 +70,13 @@ def rows_of(keys: pl.DataFrame, rows: Ints) -> pl.DataFrame:
     return pl.DataFrame([key.gather(rows) for key in keys.get_columns()])
 
 
+def detached(key: pl.Series) -> pl.Series:
+    """A copy of a few keys that no longer keeps alive all the text they were picked from."""
+    if key.dtype not in (pl.String, pl.Binary) and not key.dtype.is_nested():
+        return key
+    return pl.read_ipc_stream(key.to_frame().write_ipc_stream(None).getvalue()).to_series()
+
+
 def aligned(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     """The frames with the first one's column order, and one dtype for each key."""
     names = frames[0].columns

@@ -1,0 +1,53 @@
+"""When the compiled kernel is the better one, and when it repays loading Numba."""
+
+from polars_mvn.scan.batch import Batch
+
+# Past this width, BLAS multiplies faster than the compiled loops, if groups are long enough.
+NARROW, LONG_GROUP = 160, 64
+# A smaller batch does not repay setting up tables and records.
+LEAST_VALUES = 1 << 15
+# About what loading Numba and the cached kernels takes.
+LOADING_NANOSECONDS = 2e8
+
+
+class Ledger:
+    """The time this process has lost for want of compiled code.
+
+    Once that would have paid for loading it, it is loaded; so a process never spends more
+    than about twice what it would have with foresight.
+    """
+
+    def __init__(self) -> None:
+        self.lost = 0.0
+
+    @property
+    def paid(self) -> bool:
+        return self.lost >= LOADING_NANOSECONDS
+
+    def repays(self, nanoseconds: float, times: float = 1) -> bool:
+        """Whether to compile, given a loss that is expected to come up so many `times`."""
+        expected = nanoseconds * max(times, 1)
+        self.lost += expected if self.lost + expected >= LOADING_NANOSECONDS else nanoseconds
+        return self.paid
+
+
+LEDGER = Ledger()
+
+
+def clearly_compiled(batch: Batch, in_use: bool) -> bool:
+    """Whether the compiled kernel wins however many groups the batch has."""
+    return LEDGER.paid and batch.p <= NARROW and _suits(batch, in_use=in_use)
+
+
+def prefers_compiled(batch: Batch, groups: int, expected_rows: int | None) -> bool:
+    if not _suits(batch, in_use=False) or (batch.p > NARROW and len(batch) >= LONG_GROUP * groups):
+        return False
+    # What sorting and gathering each row, and merging each group, cost the BLAS kernel.
+    per_row = 20 * len(batch.keys) + 4 * batch.p
+    lost = len(batch) * per_row + groups * (300 + 8 * batch.p**2)
+    return LEDGER.repays(lost, (expected_rows or 0) / len(batch))
+
+
+def _suits(batch: Batch, *, in_use: bool) -> bool:
+    large = in_use or len(batch) * batch.p >= LEAST_VALUES
+    return large and all(column.low is None for column in batch.columns)

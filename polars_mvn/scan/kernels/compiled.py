@@ -1,0 +1,109 @@
+"""The compiled kernel: each row is added to its group's record, in place."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from polars_mvn.core.arrays import Floats, Ints, outer
+from polars_mvn.core.exact import two_sum
+from polars_mvn.core.moments import Moments
+from polars_mvn.scan.batch import Batch
+from polars_mvn.scan.kernels.loops import DEPTH, DROPPED, HEADER, TILE, N, accumulate
+from polars_mvn.scan.kernels.machine import LANES
+from polars_mvn.scan.kernels.panel import aligned_zeros, describe, padded
+from polars_mvn.scan.kernels.tables import GroupIds
+from polars_mvn.state.combine import Part
+
+# A block of rows is sorted and summed while it is in cache.
+PANEL_VALUES, MOST_BLOCK_ROWS = 1 << 16, 1 << 12
+# A record is emptied after this many additions in sequence, before their rounding adds up.
+MOST_DEPTH = 2048
+_NONE = np.empty(0)
+
+
+class Accumulator:
+    """Sums over the batches that one thread at a time gives it."""
+
+    def __init__(self, first: Batch, *, pooled_only: bool) -> None:
+        self._p, self._width, self._groups = first.p, padded(first.p), GroupIds(first.keys)
+        tiles = TILE * (self._width // LANES) * (self._width // LANES + 1) // 2
+        self._size = HEADER + 2 * self._width + tiles * (not pooled_only)
+        self._pooled = np.zeros(tiles) if pooled_only else None
+        self._used, self._records, self._tally = 0, np.zeros(0), np.zeros(1, np.int32)
+        block = min(max(PANEL_VALUES // self._width, 64), MOST_BLOCK_ROWS)
+        self._work, self._panel = np.empty((4, block), np.int32), aligned_zeros(block * self._width)
+        self._spare, self._placed = np.zeros(5 * block), np.empty(block)
+        # Where entry (i, j) of a matrix lies among the tiles.
+        j = np.arange(self._p)
+        row, column = np.maximum.outer(j, j), np.minimum.outer(j, j)
+        tile = (row // LANES) * (row // LANES + 1) // 2 + column // LANES
+        self._entries = tile * TILE + row % LANES * LANES + column % LANES
+
+    @property
+    def nbytes(self) -> int:
+        return self._records.nbytes
+
+    def add(self, batch: Batch, require_room: Callable[[int], None]) -> Part | None:
+        """Take in a batch, and give back any groups that it made too deep to keep adding to."""
+        ids = self._groups.ids(batch.keys, len(batch), grow=True)
+        if (groups := len(self._groups)) >= len(self._tally):
+            require_room(groups)
+            # In place where the system can, so that growing never holds two copies.
+            self._records.resize((groups + groups // 16) * self._size, refcheck=False)
+            self._tally = np.zeros(groups + groups // 16 + 1, np.int32)
+        self._used, weighted = groups, batch.weights is not None
+        pooled = _NONE if self._pooled is None else np.zeros_like(self._pooled)
+        deepest = accumulate(
+            describe(batch.columns),
+            ids,
+            (_NONE if batch.gaps is None else batch.gaps).view(np.uint8),
+            batch.weights if weighted else _NONE,
+            self._records,
+            self._size,
+            pooled,
+            self._tally,
+            self._work,
+            self._panel,
+            self._spare,
+            self._placed if weighted else _NONE,
+            np.empty(2 * self._width),
+        )
+        if self._pooled is not None:
+            self._pooled += pooled
+        if deepest < MOST_DEPTH:
+            return None
+        records = self._table()
+        deep = np.flatnonzero(records[:, DEPTH] >= MOST_DEPTH // 2)
+        part = self._part(deep, records[deep])
+        records[deep] = 0
+        return part
+
+    def finish(self) -> Part:
+        records = self._table()
+        return self._part(np.arange(len(records)), records)
+
+    def _table(self) -> Floats:
+        return self._records.reshape(-1, self._size)[: self._used]
+
+    def _part(self, ids: Ints, records: Floats) -> Part:
+        """The moments in `records`, along with the pooled products so far."""
+        p, width, entries, pooled = self._p, self._width, self._entries, None
+        if self._pooled is not None:
+            pooled, self._pooled = self._pooled[entries], np.zeros_like(self._pooled)
+
+        def take(rows: slice) -> Moments:
+            block = records[rows]
+            n, sums = block[:, N], block[:, HEADER + width :][:, :p].copy()
+            divisor = np.maximum(n, 1)[:, None]
+            mean, residual = two_sum(block[:, HEADER : HEADER + p], sums / divisor)
+            if pooled is None:
+                scatter = outer(sums, sums)
+                scatter /= -divisor[:, None]
+                scatter += block.take(HEADER + 2 * width + entries, axis=1)
+            else:
+                scaled = sums / np.sqrt(divisor)
+                scatter = -(scaled.T @ scaled)
+            counts = n.astype(np.int64), block[:, DROPPED].astype(np.int64)
+            return Moments(*counts, mean, residual, np.zeros_like(mean), scatter)
+
+        return Part(self._groups.keys(ids), len(records), take, pooled)

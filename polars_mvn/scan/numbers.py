@@ -1,0 +1,117 @@
+"""A Polars column as NumPy numbers, without a copy where its layout allows."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.core.arrays import Array, Bools, Floats
+from polars_mvn.core.exact import two_sum
+from polars_mvn.errors import InputError, listing
+from polars_mvn.scan.plan import element_dtype
+
+# The dtypes that kernels read as they are.
+NATIVE = {pl.Float64: np.float64, pl.Float32: np.float32, pl.Int64: np.int64, pl.Int32: np.int32}
+EXACT_INTEGERS = 2**53
+# Without its last 48 bits, an integer of up to 101 bits is an exact float.
+LOW_BITS = 2**48
+
+
+class Numbers(NamedTuple):
+    """One column, of width 1 unless it is an embedding.
+
+    Attributes:
+        values: (rows, width), C-contiguous; arbitrary where missing.
+        missing: (rows, width), true for null or NaN; None if nothing is.
+        low: (rows, width), what float64 rounds away from integers beyond 2⁵³; usually None.
+    """
+
+    values: Array
+    missing: Bools | None = None
+    low: Floats | None = None
+
+
+def to_numbers(series: pl.Series, width: int = 1) -> Numbers:
+    """`width` is the length of an embedding."""
+    rows, dtype = len(series), series.dtype
+    if dtype.is_nested() or width != 1:
+        series = _elements(series, width)
+        dtype = series.dtype
+    low = None
+    if type(dtype) not in NATIVE and not _is_whole(dtype):
+        series = series.cast(pl.Float64)
+    elif type(dtype) not in NATIVE or dtype == pl.Int64:
+        series, low = _exact_integers(series)
+    values, missing = values_and_nulls(series, NATIVE[type(series.dtype)])
+    if values.dtype.kind == "f" and rows and np.isnan(values.min()):
+        missing = np.isnan(values) if missing is None else np.isnan(values) | missing
+    shape = (rows, width)
+    return Numbers(
+        values.reshape(shape),
+        None if missing is None else missing.reshape(shape),
+        None if low is None else low.reshape(shape),
+    )
+
+
+def values_and_nulls(series: pl.Series, dtype: type[np.generic]) -> tuple[Array, Bools | None]:
+    """The stored values of a flat column, whatever lies under its nulls, and the nulls."""
+    if not series.has_nulls():
+        return series.to_numpy(), None
+    # `to_numpy` would copy the values, many times more slowly, to put NaN among them.
+    array = series.to_arrow()
+    validity, data = array.buffers()
+    span = slice(array.offset, array.offset + len(array))
+    nulls = np.unpackbits(
+        ~np.frombuffer(validity, np.uint8, -(-span.stop // 8))[span.start // 8 :], bitorder="little"
+    )
+    return np.frombuffer(data, dtype, span.stop)[span], nulls[span.start % 8 :][: len(array)].view(
+        bool
+    )
+
+
+def epsilon(dtype: pl.DataType) -> float:
+    """The relative spacing of the values that a column of `dtype` can hold."""
+    dtype = element_dtype(dtype)
+    if dtype == pl.Float16 or dtype == pl.Float32:
+        return float(np.finfo(np.float16 if dtype == pl.Float16 else np.float32).eps)
+    return 0.0 if _is_whole(dtype) or dtype in (pl.Boolean, pl.Null) else float(np.finfo(float).eps)
+
+
+def _is_whole(dtype: pl.DataType) -> bool:
+    return dtype.is_integer() or (isinstance(dtype, pl.Decimal) and not dtype.scale)
+
+
+def _exact_integers(series: pl.Series) -> tuple[pl.Series, Floats | None]:
+    if series.dtype.is_decimal():
+        series = series.to_physical()
+    if series.dtype in (pl.Int8, pl.Int16, pl.UInt8, pl.UInt16):
+        return series.cast(pl.Int32), None
+    ends = (series.min(), series.max())
+    if all(abs(end) <= EXACT_INTEGERS for end in ends if isinstance(end, int)):
+        return series.cast(pl.Int64), None
+    rest = series % LOW_BITS
+    value, low = two_sum(
+        (series - rest).cast(pl.Float64).to_numpy(), rest.cast(pl.Float64).to_numpy()
+    )
+    return pl.Series(value), low
+
+
+def _elements(series: pl.Series, width: int) -> pl.Series:
+    """An embedding's elements in row order; a null row gives `width` nulls."""
+    if series.dtype == pl.Null:
+        return pl.repeat(None, len(series) * width, dtype=pl.Float64, eager=True)
+    if isinstance(series.dtype, pl.List):
+        lengths = {series.list.len().min(), series.list.len().max()} - {None}
+    else:
+        lengths = {series.dtype.size if isinstance(series.dtype, pl.Array) else 1}
+    if lengths - {width}:
+        raise InputError(
+            f"The column {series.name!r} must hold lists of one length, {width}; found length "
+            f"{listing(lengths - {width})}. Filter those rows out, or leave it out with columns=."
+        )
+    if not series.has_nulls():
+        return series.explode(empty_as_null=False)
+    present = series.is_not_null().to_numpy()
+    at = pl.Series(np.cumsum(np.repeat(present, width)) - 1)
+    flat = series.drop_nulls().explode(empty_as_null=False)
+    return flat.gather(at.set(pl.Series(np.repeat(~present, width)), None))

@@ -1,0 +1,208 @@
+"""Deciding what a scan reads: measurements, keys and weights."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import Literal, NamedTuple, get_args
+
+import polars as pl
+
+from polars_mvn.errors import InputError, InputTypeError, check_choice, listing
+from polars_mvn.scan.sources.base import Chunk, Piece, Pieces, Request, Source, reading
+from polars_mvn.scan.sources.frames import Lazy
+from polars_mvn.state.selection import Chosen, Selection, choose, names_of
+
+Missing = Literal["drop", "raise"]
+# Enough values that the Python around each batch costs little, few enough to stay in cache.
+BATCH_VALUES = 1 << 21
+# Below the least, merging a wide batch's p² values would rival computing them.
+LEAST_ROWS, MOST_ROWS = 1 << 12, 1 << 18
+# The width to assume for a List, until its first value shows.
+LIST_WIDTH = 256
+# What pandas and R call the row labels that they write to a file.
+ROW_LABELS = re.compile(r"|Unnamed: 0|__index_level_\d+__")
+
+
+class Column(NamedTuple):
+    """`name` as the user knows it, and `slot`, its name in a chunk."""
+
+    name: str
+    slot: str
+    dtype: pl.DataType
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to take from each chunk.
+
+    Attributes:
+        computed: expressions that fill the slots which are not the source's own columns.
+        inputs: the columns that `computed` needs, or None unless it works chunk by chunk.
+        suspects: text columns left out by default, which may be measurements gone wrong.
+    """
+
+    measured: list[Column]
+    keys: list[Column]
+    weight: Column | None
+    missing: Missing
+    computed: list[pl.Expr]
+    inputs: list[str] | None
+    suspects: tuple[str, ...] | None
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        columns: Selection | None,
+        group_by: Selection | None,
+        fweights: str | pl.Expr | None = None,
+        missing: Missing = "drop",
+    ) -> "Plan":
+        check_choice("missing", missing, get_args(Missing))
+        schema = source.schema
+        keys, weights = choose(schema, group_by, "group_by"), choose(schema, fweights, "fweights")
+        if keys and not names_of(keys):
+            raise InputError("group_by matched no columns.")
+        if fweights is not None and len(names_of(weights)) != 1:
+            raise InputError(f"fweights must be one column; got [{listing(names_of(weights))}].")
+        taken, suspects = set(names_of(keys + weights)), None
+        if columns is None:
+            free = {
+                k: v
+                for k, v in schema.items()
+                if k not in taken | source.labels and not ROW_LABELS.fullmatch(k)
+            }
+            measured = [Chosen({k: v for k, v in free.items() if element_dtype(v).is_numeric()})]
+            suspects = tuple(k for k, v in free.items() if v == pl.String)
+        else:
+            measured = choose(schema, columns, "columns", skip=taken)
+        computed: list[pl.Expr] = []
+        slots = [_slots(chosen, schema, computed) for chosen in (measured, keys, weights)]
+        plan = cls(
+            slots[0],
+            slots[1],
+            next(iter(slots[2]), None),
+            missing,
+            computed,
+            _inputs(computed, schema),
+            suspects,
+        )
+        plan._check(schema)
+        return plan
+
+    @property
+    def width(self) -> int:
+        """The number of measurements, as far as the schema tells."""
+        return sum(element_count(column.dtype) or LIST_WIDTH for column in self.measured)
+
+    def request(self) -> Request:
+        numbers = [column.slot for column in (*self.measured, *filter(None, [self.weight]))]
+        keys = [key.slot for key in self.keys]
+        inputs = set(self.inputs or ())
+        return Request(
+            columns=tuple(dict.fromkeys(numbers + keys)),
+            rows=min(max(BATCH_VALUES // self.width, LEAST_ROWS), MOST_ROWS),
+            coded=frozenset(keys) - set(numbers) - inputs,
+            measured=frozenset(numbers) - set(keys) - inputs,
+            sampled=self.suspects or (),
+            exhaustive=self.suspects is not None,
+        )
+
+    def bind(self, source: Source) -> Source:
+        """`source`, with the computed slots among its columns."""
+        if not self.computed:
+            return source
+        if self.inputs is None or isinstance(source, Lazy):
+            return Lazy(source.lazy().with_columns(self.computed))
+        return _Computed(source, self.computed, self.inputs)
+
+    def _check(self, schema: pl.Schema) -> None:
+        if not self.measured:
+            found = ", ".join(f"{name!r} ({dtype})" for name, dtype in list(schema.items())[:30])
+            raise InputError(
+                f"There are no numeric columns to fit among {found or 'no columns'}. Cast numbers "
+                "that arrived as text, and check the separator and decimal mark of a CSV."
+            )
+        require_numeric([*self.measured, *filter(None, [self.weight])])
+        if self.weight and self.weight.dtype.is_nested():
+            raise InputTypeError(f"fweights must hold one number a row; found {self.weight.dtype}.")
+        if unusable := [key.name for key in self.keys if key.dtype == pl.Object]:
+            raise InputTypeError(f"Polars cannot group by {listing(unusable)}. Cast it first.")
+
+
+def element_dtype(dtype: pl.DataType) -> pl.DataType:
+    """The dtype of an embedding's elements, or else `dtype` itself."""
+    if isinstance(dtype, pl.List) or (isinstance(dtype, pl.Array) and len(dtype.shape) == 1):
+        return dtype.inner() if isinstance(dtype.inner, type) else dtype.inner  # type: ignore[no-any-return]
+    return dtype
+
+
+def element_count(dtype: pl.DataType) -> int | None:
+    """The measurements in a column of `dtype`; None for a List."""
+    return None if isinstance(dtype, pl.List) else prod(getattr(dtype, "shape", ()))
+
+
+def require_numeric(columns: list[Column], origin: str = "") -> None:
+    wrong = [
+        c
+        for c in columns
+        if not ((e := element_dtype(c.dtype)).is_numeric() or e in (pl.Boolean, pl.Null))
+    ]
+    if wrong:
+        found = ", ".join(f"{column.name!r} is {column.dtype}" for column in wrong[:12])
+        raise InputTypeError(
+            f"Measurements and weights must be numeric, but{origin} {found}. Cast to a number, as "
+            f"in pl.col({wrong[0].name!r}).cast(pl.Float64), or leave it out."
+        )
+
+
+def _slots(chosen: list[Chosen], schema: pl.Schema, computed: list[pl.Expr]) -> list[Column]:
+    columns = []
+    for item in chosen:
+        prefix = ""
+        if item.expr is not None:
+            prefix = f"mvn {len(computed)}: "
+            while any(name.startswith(prefix) for name in schema):
+                prefix += " "
+            computed.append(item.expr.name.prefix(prefix))
+        columns += [Column(name, prefix + name, dtype) for name, dtype in item.dtypes.items()]
+    return columns
+
+
+def _inputs(computed: list[pl.Expr], schema: pl.Schema) -> list[str] | None:
+    if not all(expr.meta.is_row_separable(schema=schema) for expr in computed):
+        return None
+    # A selector's columns cannot be read off the expression.
+    if any(expr.meta.has_multiple_outputs() for expr in computed):
+        return [name for name, dtype in schema.items() if dtype != pl.Object]
+    return [name for name in schema if any(name in expr.meta.root_names() for expr in computed)]
+
+
+class _Computed(Source):
+    """Evaluates expressions on each chunk, on the thread that read it."""
+
+    def __init__(self, source: Source, computed: list[pl.Expr], inputs: list[str]) -> None:
+        self.source, self.computed, self.inputs = source, computed, inputs
+        self.expected_rows = source.expected_rows
+
+    def count_rows(self) -> int | None:
+        return self.source.count_rows()
+
+    def pieces(self, request: Request) -> Pieces:
+        own = [name for name in request.columns if name in self.source.schema]
+        columns = tuple(dict.fromkeys(self.inputs + own)) or (next(iter(self.source.schema)),)
+        sampled = tuple(name for name in request.sampled if name not in columns)
+        inner = replace(request, columns=columns, coded=request.coded & set(own), sampled=sampled)
+        with closing(self.source.pieces(inner)) as pieces:
+            for piece in pieces:
+                inner.sampled = tuple(name for name in inner.sampled if name in request.sampled)
+                yield partial(self._evaluate, piece)
+
+    def _evaluate(self, piece: Piece) -> Iterator[Chunk]:
+        for chunk in piece():
+            with reading(chunk.origin, pl.exceptions.PolarsError):
+                frame = chunk.frame.with_columns(self.computed).rechunk()
+            yield replace(chunk, frame=frame)

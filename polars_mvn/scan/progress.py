@@ -1,0 +1,38 @@
+"""A progress bar for runs that turn out to be long."""
+
+import sys
+import time
+from typing import Any
+
+from polars_mvn.scan.sources.base import Source
+
+QUIET_SECONDS = 2.0
+
+
+class Progress:
+    """`show=None` means a bar in a terminal or notebook, once the run is long."""
+
+    def __init__(self, source: Source, show: bool | None) -> None:
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        self._source, self._wanted = source, watched if show is None else show
+        self._due = time.monotonic() + (0 if show else QUIET_SECONDS)
+        self._bar: Any = None
+
+    def update(self, rows: int) -> None:
+        if self._bar is not None:
+            self._bar.update(rows - self._bar.n)
+        elif self._wanted and time.monotonic() >= self._due:
+            from tqdm import tqdm
+
+            class Bar(tqdm):  # type: ignore[misc]
+                # tqdm's monitor thread would outlive the scan.
+                monitor_interval = 0
+
+            total = self._source.count_rows()
+            self._bar = Bar(
+                total=total, initial=rows, unit=" rows", unit_scale=True, desc="mvn", miniters=0
+            )
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,1 @@
+"""Where rows come from. Each kind of source hands out pieces that yield chunks."""

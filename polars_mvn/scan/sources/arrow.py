@@ -1,0 +1,100 @@
+"""Arrow tables, datasets and streams as sources, and Arrow data as chunks."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped
+from polars_mvn.state.selection import require_distinct
+
+
+class InMemory(Source):
+    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
+        self.table = pa.table(table)
+        self.schema, self.expected_rows = polars_schema(table.schema), len(table)
+        self.labels = index_columns(table.schema)
+
+    def pieces(self, request: Request) -> Pieces:
+        return stream_pieces(self.table.select(request.names).to_batches(), request)
+
+
+class Dataset(Source):
+    def __init__(self, dataset: Any) -> None:
+        self.dataset, self.schema = dataset, polars_schema(dataset.schema)
+        self.labels = index_columns(dataset.schema)
+
+    def pieces(self, request: Request) -> Pieces:
+        with reading("the dataset", pa.ArrowException):
+            scanner = self.dataset.scanner(
+                columns=request.names,
+                batch_size=request.rows,
+                batch_readahead=2,
+                fragment_readahead=1,
+            )
+            with scanner.to_reader() as reader:
+                yield from stream_pieces(reader, request)
+
+
+class Stream(Source):
+    repeatable = False
+
+    def __init__(self, stream: object) -> None:
+        with reading("the Arrow stream", pa.ArrowException):
+            self.reader = pa.RecordBatchReader.from_stream(stream)
+        self.schema = polars_schema(self.reader.schema)
+        self.labels = index_columns(self.reader.schema)
+
+    def pieces(self, request: Request) -> Pieces:
+        names = request.names
+        with reading("the Arrow stream", pa.ArrowException), self.reader:
+            yield from stream_pieces((batch.select(names) for batch in self.reader), request)
+
+
+def stream_pieces(batches: Iterable[pa.RecordBatch], request: Request) -> Pieces:
+    for bundle in regrouped(batches, request.rows):
+        yield partial(lambda bundle: [to_chunk(bundle, request)], bundle)
+
+
+def to_chunk(bundle: list[pa.RecordBatch], request: Request, origin: str = "the source") -> Chunk:
+    """Record batches of one schema as one chunk."""
+    batch = bundle[0] if len(bundle) == 1 else pa.concat_batches(bundle)
+    dictionaries = {}
+    for name in request.coded:
+        at = batch.schema.get_field_index(name)
+        if isinstance(column := batch.column(at), pa.DictionaryArray):
+            codes, values = column.indices.cast(pa.int32()), column.dictionary
+            if codes.null_count:
+                codes = codes.fill_null(len(values))
+                values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+            batch, dictionaries[name] = batch.set_column(at, name, codes), pl.Series(values)
+    if any(map(pa.types.is_decimal256, batch.schema.types)):
+        batch = batch.cast(pa.schema([_importable(field) for field in batch.schema]))
+    return Chunk(pl.DataFrame(batch), dictionaries, origin)
+
+
+def polars_schema(schema: pa.Schema) -> pl.Schema:
+    """The dtypes of an Arrow schema; `Object` where Polars has none."""
+    require_distinct(schema.names, "The source")
+    known = pa.schema([_importable(field) for field in schema if _has_dtype(field.type)])
+    with reading("the Arrow schema", pl.exceptions.PanicException):
+        dtypes = pl.Schema(known)
+    return pl.Schema({name: dtypes.get(name, pl.Object()) for name in schema.names})
+
+
+def index_columns(schema: pa.Schema) -> frozenset[str]:
+    """The columns in which pandas stored its index."""
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    return frozenset(name for name in stored if isinstance(name, str))
+
+
+def _importable(field: pa.Field) -> pa.Field:
+    return field.with_type(pa.float64()) if pa.types.is_decimal256(field.type) else field
+
+
+def _has_dtype(kind: pa.DataType) -> bool:
+    if pa.types.is_interval(kind) or pa.types.is_union(kind):
+        return False
+    return all(_has_dtype(kind.field(i).type) for i in range(kind.num_fields))

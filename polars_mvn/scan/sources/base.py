@@ -1,0 +1,124 @@
+"""The contract between a source and the streaming loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import polars as pl
+
+from polars_mvn.errors import MvnError, ReadError
+
+Table = TypeVar("Table", bound=Any)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows. A column named in `dictionaries` holds positions in that Series."""
+
+    frame: pl.DataFrame
+    dictionaries: Mapping[str, pl.Series] = field(default_factory=dict)
+    origin: str = "the source"
+
+
+# Work for one thread: calling it reads the rows.
+Piece = Callable[[], Iterable[Chunk]]
+Pieces = Generator[Piece, None, None]
+
+
+@dataclass
+class Request:
+    """What to read.
+
+    Attributes:
+        columns: needed in every chunk.
+        rows: the size of chunk to aim for.
+        coded: those of `columns` that may come as dictionary codes.
+        measured: those of `columns` that may come as float64.
+        sampled: needed too, until the consumer has seen enough of them and shortens this.
+        exhaustive: `columns` came from the schema, so a file with others must not pass.
+    """
+
+    columns: tuple[str, ...]
+    rows: int
+    coded: frozenset[str] = frozenset()
+    measured: frozenset[str] = frozenset()
+    sampled: tuple[str, ...] = ()
+    exhaustive: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.columns, *self.sampled]
+
+
+class Source(ABC):
+    """Rows with a known schema.
+
+    Attributes:
+        labels: columns that describe rows, and so are measurements only when asked for.
+        repeatable: whether the rows can be read twice.
+        expected_rows: an estimate that cost nothing, if there is one.
+    """
+
+    schema: pl.Schema
+    labels: frozenset[str] = frozenset()
+    repeatable: bool = True
+    expected_rows: int | None = None
+
+    @abstractmethod
+    def pieces(self, request: Request) -> Pieces:
+        """Split the reading into pieces. Closing the generator releases the source."""
+
+    def count_rows(self) -> int | None:
+        """The number of rows, if that is cheap to know."""
+        return self.expected_rows
+
+    def lazy(self) -> pl.LazyFrame:
+        """The rows in order, for expressions that look across them."""
+        from polars.io.plugins import register_io_source
+
+        def frames(
+            columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+        ) -> Iterator[pl.DataFrame]:
+            # The query on top of this only selects, so there is no predicate or limit to apply.
+            with closing(self.pieces(Request(tuple(columns or schema), 1 << 16))) as pieces:
+                for chunk in (chunk for piece in pieces for chunk in piece()):
+                    yield pl.DataFrame([chunk.frame[k].cast(schema[k]) for k in columns or schema])
+
+        schema = pl.Schema({k: dtype for k, dtype in self.schema.items() if dtype != pl.Object})
+        return register_io_source(frames, schema=schema)
+
+
+def regrouped(tables: Iterable[Table], rows: int) -> Iterator[list[Table]]:
+    """Slice and bundle Polars or Arrow tables into lists of about `rows` rows, without a copy."""
+    bundle: list[Table] = []
+    held = 0
+    for table in tables:
+        if not (height := len(table)):
+            continue
+        if 8 * height >= rows:
+            # Large enough to stand alone, which spares the copy that joining makes.
+            step = -(-height // max(1, round(height / rows)))
+            if bundle:
+                yield bundle
+            yield from ([table.slice(start, step)] for start in range(0, height, step))
+            bundle, held = [], 0
+            continue
+        bundle.append(table)
+        if 2 * (held := held + height) >= rows:
+            yield bundle
+            bundle, held = [], 0
+    if bundle:
+        yield bundle
+
+
+@contextmanager
+def reading(what: object, *errors: type[BaseException]) -> Iterator[None]:
+    """Report a reader's `errors` as a `ReadError` that names `what`."""
+    try:
+        yield
+    except (OSError, *errors) as error:
+        if isinstance(error, MvnError | MemoryError):
+            raise
+        raise ReadError(f"Cannot read {what}: {error}") from error

@@ -1,0 +1,82 @@
+"""Choosing the source for whatever the caller passed. A library is imported only for its own."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import polars as pl
+
+from polars_mvn.errors import InputTypeError, ReadError
+from polars_mvn.scan.sources.base import Source
+from polars_mvn.scan.sources.frames import Eager, Lazy
+from polars_mvn.scan.sources.paths import find_files
+from polars_mvn.state.storage import PathLike
+
+
+class ArrowStream(Protocol):
+    """Such as a PyArrow table or reader, a pandas frame or a DuckDB relation."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = ...) -> Any: ...
+
+
+class ArrowDataset(Protocol):
+    def scanner(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+Data = pl.DataFrame | pl.LazyFrame | PathLike | Sequence[PathLike] | ArrowStream | ArrowDataset
+
+
+def open_source(data: Any) -> Source:
+    if isinstance(data, pl.DataFrame):
+        return Eager(data)
+    if isinstance(data, pl.LazyFrame):
+        return Lazy(data)
+    paths = data if isinstance(data, list | tuple) else [data]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        return _open_paths([os.fspath(path) for path in paths])
+    if is_instance(data, "duckdb", "DuckDBPyRelation"):
+        from polars_mvn.scan.sources.relation import Relation
+
+        return Relation(data)
+    if is_instance(data, "pandas", "DataFrame"):
+        from polars_mvn.scan.sources.pandas import Pandas
+
+        return Pandas(data)
+    from polars_mvn.scan.sources import arrow
+
+    if is_instance(data, "pyarrow", "Table") or is_instance(data, "pyarrow", "RecordBatch"):
+        return arrow.InMemory(data)
+    if is_instance(data, "pyarrow.dataset", "Dataset"):
+        return arrow.Dataset(data)
+    if is_instance(data, "pyarrow.dataset", "Scanner"):
+        return arrow.Stream(data.to_reader())
+    if hasattr(data, "__arrow_c_stream__"):
+        return arrow.Stream(data)
+    raise InputTypeError(
+        f"Cannot read rows from {type(data).__name__!r}. Give a Polars or pandas frame, a DuckDB "
+        "relation, Arrow data, or paths. For a NumPy array use pl.DataFrame(array); for a Dask "
+        "dataframe or a list of LazyFrames, mvn.distributed.fit."
+    )
+
+
+def is_instance(data: object, module: str, name: str) -> bool:
+    """`isinstance`, without importing a module that cannot have made `data`."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
+def _open_paths(paths: list[str]) -> Source:
+    if any("://" in path for path in paths):
+        return Lazy(pl.scan_parquet(paths))
+    import pyarrow as pa
+
+    from polars_mvn.scan.sources.files import Files
+
+    files = find_files(paths)
+    try:
+        return Files.of(files)
+    except ReadError as error:
+        if not isinstance(error.__cause__, pa.ArrowNotImplementedError):
+            raise
+        # Polars saves 128-bit integers, which PyArrow cannot open.
+        return Lazy(pl.scan_parquet([file.path for file in files], glob=False))

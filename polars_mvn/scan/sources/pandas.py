@@ -1,0 +1,44 @@
+"""pandas frames as sources."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from polars_mvn.scan.sources.arrow import polars_schema, stream_pieces
+from polars_mvn.scan.sources.base import Pieces, Request, Source
+
+
+class Pandas(Source):
+    """The frame's columns, and the named levels of its index as labels."""
+
+    def __init__(self, frame: Any) -> None:
+        columns = [(str(name), column) for name, column in frame.items()]
+        levels = [name for name in frame.index.names if name is not None and name not in frame]
+        columns += [(str(name), frame.index.get_level_values(name)) for name in levels]
+        self.labels, self.expected_rows = frozenset(map(str, levels)), len(frame)
+        # Only its values tell what a column of objects holds, so those are converted now.
+        self.columns = {k: _from_objects(v) if v.dtype == object else v for k, v in columns}
+        empty = [(name, pa.array(self.columns[name][:0]).type) for name, _ in columns]
+        self.schema = polars_schema(pa.schema(empty))
+
+    def pieces(self, request: Request) -> Pieces:
+        arrays = {
+            name: _to_arrow(self.columns[name], name in request.coded) for name in request.names
+        }
+        return stream_pieces(pa.table(arrays).to_batches(), request)
+
+
+def _to_arrow(column: Any, is_key: bool) -> Any:
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    # NaN is a missing measurement as it stands, so only keys need it turned into null.
+    plain = isinstance(column.dtype, np.dtype) and column.dtype.kind == "f" and not is_key
+    return pa.array(column, from_pandas=not plain)
+
+
+def _from_objects(column: Any) -> Any:
+    try:
+        return pa.array(column)
+    except (pa.ArrowException, OverflowError):
+        return pa.array(column.astype("string"))

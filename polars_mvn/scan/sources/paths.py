@@ -1,0 +1,107 @@
+"""Finding the files that paths, folders and globs stand for, and their Hive partitions."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+import polars as pl
+
+from polars_mvn.errors import InputError, MissingFileError
+from polars_mvn.state.storage import PathLike
+
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+TEXT_SUFFIXES = {".csv", ".tsv", ".txt"}
+
+
+@dataclass(frozen=True)
+class File:
+    """`partition` holds the `key=value` folders on the file's path."""
+
+    path: str
+    size: int
+    partition: dict[str, str | None]
+
+
+def find_files(paths: Iterable[PathLike]) -> list[File]:
+    files = []
+    for given in paths:
+        path = Path(given).expanduser()
+        # A name that exists is that file, whatever characters it has.
+        matches = [path] if path.exists() else _matches(path)
+        found = [file for match in matches for file in _files_under(match)]
+        if not found:
+            raise MissingFileError(f"No file matches {os.fspath(given)!r}.")
+        files += [File(str(file), file.stat().st_size, _partition(file)) for file in found]
+    return files
+
+
+def partition_values(files: list[File]) -> pl.DataFrame:
+    """A row of typed partition values for each file; null where a file lacks a key."""
+    names = dict.fromkeys(name for file in files for name in file.partition)
+    texts = [
+        pl.Series(name, [file.partition.get(name) for file in files], pl.String) for name in names
+    ]
+    return pl.DataFrame([_typed(text) for text in texts])
+
+
+def _matches(pattern: Path) -> list[Path]:
+    # pathlib's glob takes no absolute pattern.
+    matches = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
+    # `**` matches a folder and its contents too, which must be read once.
+    folders = {match for match in matches if match.is_dir()}
+    return [
+        m
+        for m in matches
+        if not _is_bookkeeping(m.name) and not (folders and folders & set(m.parents))
+    ]
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        if (
+            TEXT_SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]}
+            and path.suffix != ".parquet"
+        ):
+            raise InputError(
+                f"{path} is not Parquet or Arrow. Read CSV with pl.scan_csv(path).mvn.fit(...), or "
+                "pick a folder's data files with a glob such as '*.parquet'."
+            )
+        yield path
+        return
+    if (path / "_delta_log").is_dir():
+        raise InputError(
+            f"{path} is a Delta table, whose files include deleted rows. Use pl.scan_delta."
+        )
+    for child in sorted(path.iterdir()):
+        if not _is_bookkeeping(child.name):
+            yield from _files_under(child)
+
+
+def _is_bookkeeping(name: str) -> bool:
+    """Such as the `_SUCCESS`, `_metadata` and `.crc` files that writers leave beside data."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _partition(file: Path) -> dict[str, str | None]:
+    pairs = (part.split("=", 1) for part in file.parts[:-1] if "=" in part)
+    return {unquote(key): None if value == HIVE_NULL else unquote(value) for key, value in pairs}
+
+
+def _typed(text: pl.Series) -> pl.Series:
+    """The first reading under which no value is lost and no two values become one."""
+    for read in (
+        lambda: text.cast(pl.Int64, strict=False),
+        lambda: text.cast(pl.Float64, strict=False),
+        lambda: text.str.to_lowercase().replace_strict(
+            {"true": True, "false": False}, default=None
+        ),
+        lambda: text.str.to_date("%Y-%m-%d", strict=False),
+        lambda: text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False),
+    ):
+        typed: pl.Series = read()  # type: ignore[no-untyped-call]
+        if (typed.null_count(), typed.n_unique()) == (text.null_count(), text.n_unique()):
+            return typed
+    return text

@@ -1,0 +1,40 @@
+"""Noticing measurements that arrived as text, so that they are never left out silently."""
+
+import polars as pl
+
+from polars_mvn.errors import InputTypeError, listing
+
+SAMPLE = 200
+MARKERS = r"(?i)^(|[-–—.?*]+|#?n[./]?a\.?|n\.?d\.?|nan|null|none|nil|missing|unknown|\\n|<na>|#[a-z/0]+[!?])$"
+_DIGITS = r"(\d{1,3}([.,'’\s]\d{3})+([.,]\d+)?|\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?"
+# Signs, brackets, currency, a detection limit before the digits; a per cent or a unit after.
+NUMBER = rf"^(=?['\"])?[<>≤≥~(]?\s?[-+−]?\s?\p{{Sc}}?\s?[-−]?({_DIGITS}|(?i:inf))(\s?[%)\p{{Sc}}]|[-\"]|\s[\p{{L}}°/]{{1,4}})?$"
+
+
+def undecided(columns: list[pl.Series]) -> list[str]:
+    """The text columns that show no value yet. Raises for those that hold mostly numbers."""
+    waiting, found = [], {}
+    for column in columns:
+        values = _first_values(column.head(SAMPLE))
+        if values.is_empty() and len(column) > SAMPLE:
+            values = _first_values(column)
+        if values.is_empty():
+            waiting.append(column.name)
+        elif 2 * values.str.contains(NUMBER).sum() > len(values):
+            culprits = column.filter(column.cast(pl.Float64, strict=False).is_null()).drop_nulls()
+            shown = pl.concat([values.head(2), culprits.head(SAMPLE)]).unique(maintain_order=True)
+            found[column.name] = listing(shown.head(4))
+    if found:
+        raise InputTypeError(
+            "Numbers arrived as text in "
+            + "; ".join(f"{name!r} ({shown})" for name, shown in found.items())
+            + ". To fit them, read them as numbers (for a CSV, see null_values= and "
+            f"decimal_comma=) or cast them, as in pl.col({next(iter(found))!r}).cast(pl.Float64). "
+            "To leave them out, name the columns to fit with columns=."
+        )
+    return waiting
+
+
+def _first_values(column: pl.Series) -> pl.Series:
+    values = column.cast(pl.String).drop_nulls().str.strip_chars()
+    return values.filter(~values.str.contains(MARKERS)).head(SAMPLE)
