@@ -1,0 +1,65 @@
+"""Multivariate normal estimates and tests by group, from one pass over data of any size.
+
+Importing this package adds `.mvn` to Polars frames.
+"""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from polars_mvn import namespace as _namespace  # noqa: F401
+from polars_mvn.api import fit, fit_em, from_moments, from_stats, load, normality
+from polars_mvn.errors import (
+    DroppedRowsWarning,
+    FormatError,
+    InputError,
+    InputTypeError,
+    MissingExtraError,
+    MissingFileError,
+    MvnError,
+    NonFiniteError,
+    NotConvergedError,
+    NotFoundError,
+    ReadError,
+    SingularError,
+    TooFewRowsError,
+    TooLargeError,
+)
+from polars_mvn.model.em import EmFit
+from polars_mvn.model.fit import Fit
+
+__all__ = [
+    "DroppedRowsWarning",
+    "EmFit",
+    "Fit",
+    "FormatError",
+    "InputError",
+    "InputTypeError",
+    "MissingExtraError",
+    "MissingFileError",
+    "MvnError",
+    "NonFiniteError",
+    "NotConvergedError",
+    "NotFoundError",
+    "ReadError",
+    "SingularError",
+    "TooFewRowsError",
+    "TooLargeError",
+    "distributed",
+    "fit",
+    "fit_em",
+    "from_moments",
+    "from_stats",
+    "load",
+    "normality",
+    "sql",
+]
+
+if TYPE_CHECKING:
+    from polars_mvn import distributed, sql
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name in ("distributed", "sql"):
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """What polars_mvn raises. Each error is also the built-in that a caller would catch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from numpy.linalg import LinAlgError
 
@@ -37,6 +38,10 @@ class NonFiniteError(MvnError, ValueError):
     """A column holds an infinity, or values whose squares overflow."""
 
 
+class NotConvergedError(MvnError, RuntimeError):
+    """EM reached its limit on iterations."""
+
+
 class TooLargeError(MvnError, MemoryError):
     """The result would not fit in memory, or the input is past a stated limit."""
 
@@ -56,16 +61,23 @@ class FormatError(MvnError, ValueError):
 class MissingExtraError(MvnError, ImportError):
     """A feature needs an optional dependency."""
 
-    @classmethod
-    def of(cls, extra: str, package: str) -> "MissingExtraError":
-        return cls(
-            f"This needs {package}, which comes with the {extra!r} extra. "
-            f'In a clone of polars_mvn, run: pip install ".[{extra}]"'
-        )
-
 
 class DroppedRowsWarning(UserWarning):
     """More than a tenth of the rows were dropped for missing values."""
+
+
+@contextmanager
+def needing(extra: str, *packages: str) -> Iterator[None]:
+    """Report a failure to import one of `packages` with the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").split(".")[0] not in packages:
+            raise
+        raise MissingExtraError(
+            f"This needs {error.name}, which comes with the {extra!r} extra. "
+            f'In a clone of polars_mvn, run: pip install ".[{extra}]"'
+        ) from None
 
 
 def check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:

@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from polars_mvn.core.blas import single_threaded_blas
+from polars_mvn.core.threads import single_threaded_blas, thread_count
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -34,9 +33,9 @@ def each_block(work: Callable[[slice], T], size: int, width: int) -> list[T]:
         with np.errstate(all="ignore"):
             return work(slice(start, min(start + step, size)))
 
-    if size <= step:
-        return [quietly(0)]
-    with single_threaded_blas(), ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+    if size <= step or thread_count() == 1:
+        return [quietly(start) for start in range(0, max(size, 1), step)]
+    with single_threaded_blas(), ThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(quietly, range(0, size, step)))
 
 

@@ -27,7 +27,7 @@ def pooled_two_sample(
     imbalance, gap = white[:, :covariates], white[:, covariates:]
     d2 = nu * dot(gap, gap)
     t2 = d2 / (1 / a.n + 1 / b.n + dot(imbalance, imbalance))
-    status = np.maximum.reduce([pooled.status, a.usable(1), b.usable(1)])
+    status = np.maximum(pooled.status, np.maximum(a.usable(1), b.usable(1)))
     return calibrated(t2, d2, a.p - covariates, nu, status)
 
 

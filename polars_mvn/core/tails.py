@@ -1,6 +1,7 @@
 """Upper tails that stay right far past underflow, and their quantiles."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,8 @@ FAR_TAIL = 1e-100
 # So far out the continued fractions settle in a few dozen terms; this only bounds the loop.
 MOST_TERMS = 1000
 SETTLED = 1e-15
+# From these on, a series of this degree gives t's quantile to within 1e-12.
+SMOOTH_DF, SMOOTH_ALPHA, CURVE_DEGREE = 2, 1e-4, 24
 
 
 def f_tail(f: ArrayLike, df1: ArrayLike, df2: ArrayLike) -> dict[str, Array]:
@@ -48,6 +51,25 @@ def f_critical(alpha: float, df1: ArrayLike, df2: ArrayLike) -> Floats:
         }
 
     return blockwise(work, len(pairs), 64)["f"][back].reshape(first.shape)
+
+
+def t_critical(alpha: float, df: Floats) -> Floats:
+    """The value that |t| exceeds with probability `alpha`; NaN unless df is positive."""
+    critical = np.empty_like(df)
+    # Welch's degrees of freedom all differ, and inverting millions of tails takes minutes.
+    smooth = (df >= SMOOTH_DF) & (df.size > 8 * CURVE_DEGREE) & (alpha >= SMOOTH_ALPHA)
+    if smooth.any():
+        critical[smooth] = np.exp(_log_t_curve(alpha)(1 / df[smooth]))
+    critical[~smooth] = np.sqrt(f_critical(alpha, 1, df[~smooth]))
+    return critical
+
+
+@lru_cache
+def _log_t_curve(alpha: float) -> Callable[[Floats], Floats]:
+    """log t as a Chebyshev series in 1/df."""
+    return np.polynomial.Chebyshev.interpolate(  # type: ignore[no-any-return]
+        lambda x: np.log(f_critical(alpha, 1, 1 / x)) / 2, CURVE_DEGREE, [0, 1 / SMOOTH_DF]
+    )
 
 
 def _tail(

@@ -152,10 +152,8 @@ class Batcher:
                 require_numeric([column._replace(dtype=dtype)], f" in {chunk.origin}")
                 dtypes.add(dtype)
             columns.append(numbers := to_numbers(series, width))
-            if numbers.missing is not None:
-                holes[column.name] = (
-                    numbers.missing.any(axis=1) if width > 1 else numbers.missing[:, 0]
-                )
+            if numbers.missing is not None and self.plan.missing != "keep":
+                holes[column.name] = numbers.gaps
         return Batch(
             columns,
             [_key(chunk, key) for key in self.plan.keys],

@@ -13,7 +13,6 @@ from polars_mvn.core.moments import Moments, rounding_noise
 from polars_mvn.errors import DroppedRowsWarning, TooFewRowsError
 from polars_mvn.scan.batch import Batch, Batcher
 from polars_mvn.scan.loop import stream
-from polars_mvn.scan.plan import Plan
 from polars_mvn.scan.sources.base import Source
 from polars_mvn.scan.summary import Summary
 from polars_mvn.state.combine import merge_states
@@ -32,24 +31,20 @@ class Scanned:
 
 def scan(
     source: Source,
-    plan: Plan,
+    batcher: Batcher,
     *,
     pooled_only: bool,
-    threads: int,
     progress: bool | None,
     prepare: Callable[[Batch], Batch] = lambda batch: batch,
 ) -> Scanned:
-    batcher = Batcher(plan)
     summary = Summary(
-        pooled_only=pooled_only and bool(plan.keys),
-        threads=threads,
+        pooled_only=pooled_only and bool(batcher.plan.keys),
         expected_rows=source.expected_rows,
     )
     stream(
         source,
         batcher,
         lambda batch: summary.add(prepare(batch)),
-        threads=threads,
         progress=progress,
     )
     if (result := summary.finish()) is None:

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from polars_mvn.core.blas import single_threaded_blas
+from polars_mvn.core.threads import single_threaded_blas, thread_count
 from polars_mvn.scan.batch import Batch, Batcher
 from polars_mvn.scan.progress import Progress
 from polars_mvn.scan.sources.base import Piece, Source
@@ -22,12 +22,11 @@ def stream(
     batcher: Batcher,
     consume: Callable[[Batch], None],
     *,
-    threads: int,
     progress: bool | None,
 ) -> None:
     """Pass every row to `consume`, from several threads. However it ends, nothing stays open."""
     source = batcher.plan.bind(source)
-    stopping = threading.Event()
+    stopping, threads = threading.Event(), thread_count()
     rows: dict[int, int] = {}
 
     def work(piece: Piece) -> None:

@@ -30,6 +30,13 @@ class Numbers(NamedTuple):
     missing: Bools | None = None
     low: Floats | None = None
 
+    @property
+    def gaps(self) -> Bools | None:
+        """(rows,), the rows that lack a value."""
+        if self.missing is None:
+            return None
+        return self.missing[:, 0] if self.missing.shape[1] == 1 else self.missing.any(axis=1)  # type: ignore[return-value]
+
 
 def to_numbers(series: pl.Series, width: int = 1) -> Numbers:
     """`width` is the length of an embedding."""

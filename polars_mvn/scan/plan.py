@@ -39,6 +39,7 @@ class Plan:
     """What to take from each chunk.
 
     Attributes:
+        missing: with "keep", only a missing weight makes a gap.
         computed: expressions that fill the slots which are not the source's own columns.
         inputs: the columns that `computed` needs, or None unless it works chunk by chunk.
         suspects: text columns left out by default, which may be measurements gone wrong.
@@ -47,7 +48,7 @@ class Plan:
     measured: list[Column]
     keys: list[Column]
     weight: Column | None
-    missing: Missing
+    missing: Missing | Literal["keep"]
     computed: list[pl.Expr]
     inputs: list[str] | None
     suspects: tuple[str, ...] | None

@@ -9,12 +9,16 @@ from polars_mvn.scan.sources.base import Source
 QUIET_SECONDS = 2.0
 
 
+def watched() -> bool:
+    """Whether output goes to a person, in a terminal or notebook, and not to a log."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
 class Progress:
     """`show=None` means a bar in a terminal or notebook, once the run is long."""
 
     def __init__(self, source: Source, show: bool | None) -> None:
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        self._source, self._wanted = source, watched if show is None else show
+        self._source, self._wanted = source, watched() if show is None else show
         self._due = time.monotonic() + (0 if show else QUIET_SECONDS)
         self._bar: Any = None
 

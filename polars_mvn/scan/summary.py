@@ -10,6 +10,7 @@ import polars as pl
 
 from polars_mvn.core.memory import ALWAYS_FITS, available_memory
 from polars_mvn.core.moments import Moments, values_per_group
+from polars_mvn.core.threads import thread_count
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.kernels import blas, choice
 from polars_mvn.state.combine import Part, combine, require_state_memory
@@ -29,8 +30,12 @@ MOST_PARTS, LEAST_VALUES = 64, 1 << 20
 class Summary:
     """A consumer for `stream`."""
 
-    def __init__(self, *, pooled_only: bool, threads: int, expected_rows: int | None) -> None:
-        self._pooled_only, self._threads, self._expected_rows = pooled_only, threads, expected_rows
+    def __init__(self, *, pooled_only: bool, expected_rows: int | None) -> None:
+        self._pooled_only, self._threads, self._expected_rows = (
+            pooled_only,
+            thread_count(),
+            expected_rows,
+        )
         self._p = 0
         self._parts: list[Part] = []
         self._merging = threading.Lock()

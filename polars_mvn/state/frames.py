@@ -65,6 +65,17 @@ def nested(values: Array) -> pl.Series:
     return pl.Series(values.reshape(-1)).reshape((-1, *values.shape[1:]))
 
 
+def floats(values: Array) -> pl.Series:
+    """A vector, with null for NaN."""
+    return pl.Series(values, nan_to_null=bool(np.isnan(values.min(initial=0))))
+
+
+def struct_of(names: Sequence[str], values: Array, absent: Array) -> pl.Series:
+    """A struct with a field for each row of `values`, null where `absent`."""
+    fields = [pl.Series(name, row) for name, row in zip(names, values, strict=True)]
+    return null_where(pl.DataFrame(fields).to_struct(), absent)
+
+
 def null_where(series: pl.Series, absent: Array) -> pl.Series:
     if not absent.any():
         return series
@@ -86,12 +97,10 @@ def _series(name: str, values: Field, size: int) -> pl.Series:
         return values
     if isinstance(values, str):
         return text([values]).new_from_index(0, size)
-    if name == "status":
+    if name == "status" and values.dtype == np.uint8:
         return _STATUS.gather(values.astype(np.uint32))
     if values.ndim == 1:
-        return pl.Series(
-            values, nan_to_null=values.dtype.kind == "f" and bool(np.isnan(values).any())
-        )
+        return floats(values) if values.dtype.kind == "f" else pl.Series(values)
     absent = np.isnan(values[(slice(None), *[0] * (values.ndim - 1))])
     absent[absent] = np.isnan(values[absent]).all(axis=tuple(range(1, values.ndim)))
     return null_where(nested(values), absent)

@@ -88,7 +88,7 @@ def read_rows(frame: pl.DataFrame) -> State:
 def _moments(fields: dict[str, pl.Series], p: int) -> Moments:
     n = _counts(fields["n"])
     used = n > 0
-    mean = _values(fields["mean"], used, (p,))
+    mean = read_values(fields["mean"], used, (p,))
     if pooled_only := "pooled_scatter" in fields:
         if (covered := _counts(fields["pooled_n"].drop_nulls()).sum()) != n.sum():
             raise FormatError(
@@ -96,17 +96,17 @@ def _moments(fields: dict[str, pl.Series], p: int) -> Moments:
                 "The statistics of a pooled_only fit cannot be filtered."
             )
         whole = fields["pooled_scatter"].drop_nulls()
-        scatter = _values(whole, np.ones(len(whole), bool), (p, p)).sum(axis=0)
+        scatter = read_values(whole, np.ones(len(whole), bool), (p, p)).sum(axis=0)
     else:
-        scatter = _values(fields["scatter"], used, (p, p))
+        scatter = read_values(fields["scatter"], used, (p, p))
     moments = Moments(
         n=n,
         dropped=_counts(fields["n_dropped"]) if "n_dropped" in fields else np.zeros_like(n),
         mean=mean,
-        residual=_values(fields["mean_residual"], used, (p,))
+        residual=read_values(fields["mean_residual"], used, (p,))
         if "mean_residual" in fields
         else np.zeros_like(mean),
-        noise=_values(fields["noise"], used, (p,))
+        noise=read_values(fields["noise"], used, (p,))
         if "noise" in fields
         else float64_noise(n, mean, scatter),
         scatter=scatter,
@@ -166,7 +166,7 @@ def _counts(series: pl.Series) -> Ints:
     return values.astype(np.int64)
 
 
-def _values(series: pl.Series, used: Bools, shape: tuple[int, ...]) -> Floats:
+def read_values(series: pl.Series, used: Bools, shape: tuple[int, ...]) -> Floats:
     """Lists or Arrays as an array (G, *shape), with zeros in the rows that are not `used`."""
     flat = series if used.all() else series.filter(used)
     wrong = FormatError(

@@ -1,12 +1,13 @@
 """Groups arranged for comparison: one analysis for each value of the `within` keys."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from polars_mvn.core.arrays import Array, Bools, Floats, Ints, blockwise, outer, segment_sum
+from polars_mvn.core.linalg import Factor
 from polars_mvn.core.spread import Spread
 from polars_mvn.core.status import Codes, Status, flag, worst_by
 from polars_mvn.errors import InputError
@@ -87,6 +88,12 @@ class Strata:
         moments = self.state.moments
         scatter = moments.scatter[None] if moments.pooled_only else self.sum(moments.scatter)
         return Spread(scatter, self.sum(moments.noise), self.n - self.n_groups)
+
+    @property
+    def pooled_factor(self) -> Factor:
+        """W in factored form. A non-finite group spoils its stratum, even with a single row."""
+        factor = self.pooled.factor()
+        return replace(factor, status=np.maximum(factor.status, self.finite))
 
     @cached_property
     def deviations(self) -> Floats:

@@ -4,6 +4,7 @@ from polars_mvn.scan.batch import Batch
 
 # Past this width, BLAS multiplies faster than the compiled loops, if groups are long enough.
 NARROW, LONG_GROUP = 160, 64
+NARROW_DISTANCES = 40
 # A smaller batch does not repay setting up tables and records.
 LEAST_VALUES = 1 << 15
 # About what loading Numba and the cached kernels takes.
@@ -46,6 +47,15 @@ def prefers_compiled(batch: Batch, groups: int, expected_rows: int | None) -> bo
     per_row = 20 * len(batch.keys) + 4 * batch.p
     lost = len(batch) * per_row + groups * (300 + 8 * batch.p**2)
     return LEDGER.repays(lost, (expected_rows or 0) / len(batch))
+
+
+def prefers_compiled_distances(batch: Batch, matrices: int) -> bool:
+    """The compiled loop reads a whole matrix for each row, where BLAS reads it once a group."""
+    if not _suits(batch, in_use=False) or (
+        batch.p > NARROW_DISTANCES and len(batch) >= 4 * matrices
+    ):
+        return False
+    return LEDGER.repays(len(batch) * (3 * batch.p + 50 * (matrices > 1)))
 
 
 def _suits(batch: Batch, *, in_use: bool) -> bool:

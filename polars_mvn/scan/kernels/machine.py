@@ -141,6 +141,14 @@ def _pack(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     return lanes(*[types.float64] * LANES), lambda _, builder, __, args: _vector(builder, args)
 
 
+def _total(_: Any, a: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        w, x, y, z = (builder.extract_element(args[0], _INT32(lane)) for lane in range(LANES))
+        return builder.fadd(builder.fadd(w, y), builder.fadd(x, z))
+
+    return types.float64(lanes), code
+
+
 def _add(_: Any, a: Any, b: Any) -> Any:
     return lanes(lanes, lanes), lambda _, builder, __, args: builder.fadd(*args)
 
@@ -164,5 +172,5 @@ def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 # index the array as if it were flat, with no bounds check and no negative indices.
 load, store, get, put, prefetch = map(intrinsic, (_load, _store, _get, _put, _prefetch))
 # read(address, i, dtype) is element i of the memory at an integer address, as a float.
-read, splat, pack = map(intrinsic, (_read, _splat, _pack))
+read, splat, pack, total = map(intrinsic, (_read, _splat, _pack, _total))
 add, subtract, multiply, multiply_add = map(intrinsic, (_add, _subtract, _multiply, _multiply_add))

@@ -74,20 +74,22 @@ class Source(ABC):
         """The number of rows, if that is cheap to know."""
         return self.expected_rows
 
+    def frames(self, columns: Iterable[str]) -> Generator[pl.DataFrame, None, None]:
+        """The rows in order, on the calling thread."""
+        names = tuple(columns)
+        with closing(self.pieces(Request(names, 1 << 16))) as pieces:
+            for chunk in (chunk for piece in pieces for chunk in piece()):
+                yield pl.DataFrame([chunk.frame[name].cast(self.schema[name]) for name in names])
+
+    def collect(self) -> pl.DataFrame:
+        return pl.concat([pl.DataFrame(schema=self.schema), *self.frames(self.schema)])
+
     def lazy(self) -> pl.LazyFrame:
-        """The rows in order, for expressions that look across them."""
+        """For expressions that look across rows. The query must not start with a filter or slice."""
         from polars.io.plugins import register_io_source
 
-        def frames(
-            columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
-        ) -> Iterator[pl.DataFrame]:
-            # The query on top of this only selects, so there is no predicate or limit to apply.
-            with closing(self.pieces(Request(tuple(columns or schema), 1 << 16))) as pieces:
-                for chunk in (chunk for piece in pieces for chunk in piece()):
-                    yield pl.DataFrame([chunk.frame[k].cast(schema[k]) for k in columns or schema])
-
         schema = pl.Schema({k: dtype for k, dtype in self.schema.items() if dtype != pl.Object})
-        return register_io_source(frames, schema=schema)
+        return register_io_source(lambda columns, *_: self.frames(columns or schema), schema=schema)
 
 
 def regrouped(tables: Iterable[Table], rows: int) -> Iterator[list[Table]]:

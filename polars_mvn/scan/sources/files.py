@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from polars_mvn.core.threads import thread_count
 from polars_mvn.errors import InputError, NotFoundError, listing
 from polars_mvn.scan.sources.arrow import index_columns, polars_schema, to_chunk
 from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped
@@ -38,7 +39,6 @@ class Span:
 class Files(Source):
     spans: list[Span]
     schema: pl.Schema
-    threads: int
     labels: frozenset[str]
     expected_rows: int | None
 
@@ -62,7 +62,6 @@ class Files(Source):
             pl.Schema(dtypes | outside),
             labels=index_columns(first.schema) | frozenset(outside),
             expected_rows=sum(first.parts) * sum(file.size for file in files) // files[0].size,
-            threads=pl.thread_pool_size(),
         )
 
     def count_rows(self) -> int | None:
@@ -76,11 +75,11 @@ class Files(Source):
         return total
 
     def pieces(self, request: Request) -> Pieces:
-        enough = PIECES_PER_THREAD * self.threads
+        enough = PIECES_PER_THREAD * thread_count()
         for spans in self.packed(request.rows, enough):
             rows = _rows(spans[0])
             if (
-                self.threads > 1
+                thread_count() > 1
                 and rows > 2 * request.rows
                 and rows * enough > (self.expected_rows or 0)
             ):
@@ -91,9 +90,11 @@ class Files(Source):
             else:
                 yield partial(self._chunks, spans, request)
 
-    def packed(self, rows: int, enough: int) -> Iterator[list[Span]]:
-        """Lists of spans of about `rows` rows, and `enough` lists if the files allow."""
-        limit = min(SMALL_FILE, sum(span.file.size for span in self.spans) // enough)
+    def packed(self, rows: int, enough: int, size: int = SMALL_FILE) -> Iterator[list[Span]]:
+        """Lists of whole files of about `size` bytes, or one span of about `rows` rows of a larger
+        file; and `enough` lists, if the files allow.
+        """
+        limit = min(size, sum(span.file.size for span in self.spans) // enough)
         small: list[Span] = []
         held = 0
         for span in self.spans:
@@ -124,7 +125,7 @@ class Files(Source):
                 first, origin = next(alike)
                 for bundle in regrouped(
                     chain([first], (batch for batch, _ in alike)), request.rows
-                ):  # noqa: B031
+                ):
                     yield bundle, origin
 
     def _batches(
@@ -149,14 +150,14 @@ class Files(Source):
 
     def _check(self, layout: Layout, span: Span, request: Request) -> list[str]:
         """The requested columns that the file itself holds."""
-        present, first = set(layout.schema.names), self.spans[0].file.path
+        present = set(layout.schema.names)
         if absent := [k for k in request.columns if k not in present and k not in span.partition]:
             raise NotFoundError(
                 f"{layout.path} has no column {listing(absent)}, unlike other files."
             )
         if request.exhaustive and (extra := present - self.schema.keys()):
             raise InputError(
-                f"{layout.path} has the columns {listing(sorted(extra))}, which {first} lacks. "
+                f"{layout.path} has the columns {listing(sorted(extra))}, which the first file lacks. "
                 "Name the ones to fit with columns=."
             )
         return [name for name in request.names if name in present]

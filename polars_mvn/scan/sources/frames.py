@@ -25,6 +25,9 @@ class Eager(Source):
         slices = map(frame.slice, accumulate(lengths, initial=0), lengths)
         yield from _pieces(slices, request.rows)
 
+    def collect(self) -> pl.DataFrame:
+        return self.frame
+
     def lazy(self) -> pl.LazyFrame:
         return self.frame.lazy()
 
@@ -46,7 +49,7 @@ class Lazy(Source):
 def _run(query: pl.LazyFrame) -> Generator[pl.DataFrame, None, None]:
     # Dropping Polars' iterator is what stops the query. Bound to no name, it is not kept
     # alive by a traceback.
-    yield from query.collect_batches(maintain_order=False)
+    yield from query.collect_batches()
 
 
 def _pieces(frames: Iterable[pl.DataFrame], rows: int) -> Pieces:

@@ -34,7 +34,9 @@ def find_files(paths: Iterable[PathLike]) -> list[File]:
         found = [file for match in matches for file in _files_under(match)]
         if not found:
             raise MissingFileError(f"No file matches {os.fspath(given)!r}.")
-        files += [File(str(file), file.stat().st_size, _partition(file)) for file in found]
+        files += [
+            File(str(file.absolute()), file.stat().st_size, _partition(file)) for file in found
+        ]
     return files
 
 

@@ -1,0 +1,127 @@
+"""Principal components and canonical discriminants."""
+
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.analyses.answers import require_stratum
+from polars_mvn.analyses.units import Covariance, Units
+from polars_mvn.core.arrays import Array, blockwise, diagonal
+from polars_mvn.core.linalg import apply, correlation, eigenvectors, leading_sign
+from polars_mvn.core.manova import wilks
+from polars_mvn.core.status import Status, answered, flag
+from polars_mvn.core.tails import f_tail
+from polars_mvn.errors import InputError, check_choice
+from polars_mvn.state.frames import labels, long_frame
+from polars_mvn.state.selection import Selection
+from polars_mvn.state.state import State
+from polars_mvn.state.strata import Strata
+
+
+def pca(
+    state: State,
+    on: Literal["cov", "corr"],
+    components: int | None,
+    covariance: Covariance,
+    within: Selection | None,
+) -> pl.DataFrame:
+    check_choice("on", on, ("cov", "corr"))
+    units, p = Units.of("pca", state, covariance, within), len(state.columns)
+    k = p if components is None else components
+    if not isinstance(k, int | np.integer) or not 1 <= k <= p:
+        raise InputError(f"n_components must be a whole number from 1 to {p}; got {components!r}.")
+    spread, finite = units.spread, units.finite
+
+    def work(rows: slice) -> dict[str, Array]:
+        s = spread.take(rows).divided(spread.dof[rows])
+        flat = diagonal(s.scatter) <= s.noise
+        constant = flag(flat.any(axis=1) if on == "corr" else flat.all(axis=1), Status.SINGULAR)
+        values, vectors = eigenvectors(correlation(s.scatter) if on == "corr" else s.scatter)
+        share = (values / values.sum(axis=1, keepdims=True))[:, :k]
+        return answered(
+            np.maximum.reduce([s.usable(1), constant, finite[rows]]),
+            eigenvalue=values[:, :k],
+            share=share,
+            cumulative_share=share.cumsum(axis=1),
+            loadings=vectors[:, :k] * leading_sign(vectors[:, :k]),
+        )
+
+    fields = blockwise(work, len(units), 8 * p * p)
+    units.require("principal components", fields["status"])
+    return long_frame(
+        units.keys, {"component": _numbered(k), "n": units.n, **fields}, groups=len(units), each=k
+    )
+
+
+def discriminants(state: State, within: Selection | None) -> pl.DataFrame:
+    strata, p = Strata.of(state, within), len(state.columns)
+    strata.require_levels()
+    factor, between = strata.pooled_factor, strata.scatter_of(strata.deviations)
+    require_stratum("discriminants", strata, status := np.maximum(factor.status, strata.comparable))
+    counts = np.clip(strata.n_groups - 1, 1, p)
+    k = int(counts.max())
+    earlier, exists = np.arange(k), np.arange(k) < counts[:, None]
+
+    def work(rows: slice) -> dict[str, Array]:
+        part, nu = factor.take(rows), strata.pooled.dof[rows, None]
+        roots, vectors = eigenvectors(part.sandwich(between[rows]))
+        roots = roots[:, :k] * exists[rows]
+        coefficients = vectors[:, :k] @ part.whitener * np.sqrt(nu)[:, :, None]
+        # Wilks' test that this root and all later ones are zero.
+        test = wilks(
+            roots[:, None, :] * np.triu(np.ones((k, k))),
+            p - earlier,
+            strata.n_groups[rows, None] - 1 - earlier,
+            nu,
+        )
+        del test["effect_size"]
+        return answered(
+            status[rows],
+            eigenvalue=roots,
+            canonical_corr=np.sqrt(roots / (1 + roots)),
+            share=roots / roots.sum(axis=1, keepdims=True),
+            **test,
+            **f_tail(test["f"], test["df1"], test["df2"]),
+            coefficients=coefficients * leading_sign(coefficients),
+        )
+
+    fields = blockwise(work, len(strata), 8 * p * p)
+    del fields["status"]
+    centroids = _centroids(strata, fields["coefficients"])
+    frame = long_frame(
+        strata.keys,
+        {"component": _numbered(k), "n": strata.n, **fields, "centroids": status, "status": status},
+        groups=len(strata),
+        each=k,
+    )
+    return frame.replace_column(frame.width - 2, centroids.alias(frame.columns[-2])).filter(
+        exists.ravel()
+    )
+
+
+def _centroids(strata: Strata, coefficients: Array) -> pl.Series:
+    """For each stratum and component, a list of its groups and their mean scores."""
+    size, k, _ = coefficients.shape
+    used = np.flatnonzero(strata.occupied)
+    owners, deviations = strata.ids[used], strata.deviations[used]
+    scores = blockwise(
+        lambda rows: {"score": apply(coefficients[owners[rows]], deviations[rows])},
+        len(used),
+        coefficients[0].size,
+    )
+    long = pl.DataFrame(
+        {
+            "row": (owners * k + np.arange(k)[:, None]).ravel(),
+            "group": labels(strata.levels, np.tile(used, k)),
+            "score": pl.Series(scores["score"].T.ravel(), nan_to_null=True),
+        }
+    )
+    lists = long.group_by("row").agg(centroids=pl.struct("group", "score"))
+    return pl.DataFrame({"row": np.arange(size * k)}).join(
+        lists, "row", "left", maintain_order="left"
+    )["centroids"]
+
+
+def _numbered(count: int) -> pl.Series:
+    return pl.Series(np.arange(1, count + 1))

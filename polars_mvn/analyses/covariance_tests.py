@@ -1,0 +1,140 @@
+"""Tests about covariance matrices."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from polars_mvn.analyses.answers import require_stratum
+from polars_mvn.analyses.arguments import Contrast, contrast_weights, covariances, definite
+from polars_mvn.analyses.units import Covariance, Units
+from polars_mvn.core import structure as formulas
+from polars_mvn.core.arrays import Array, blockwise
+from polars_mvn.core.status import answered, worst_by
+from polars_mvn.core.tails import chi2_tail, f_tail
+from polars_mvn.errors import InputError, check_choice
+from polars_mvn.state.algebra import mapped
+from polars_mvn.state.frames import result_frame
+from polars_mvn.state.selection import Selection, choose_fitted, element_name, require_distinct
+from polars_mvn.state.state import State
+from polars_mvn.state.strata import Strata
+
+Structure = Literal["spherical", "diagonal", "compound"] | Sequence[Selection] | ArrayLike
+
+
+def box_m(state: State, method: Literal["chi2", "f"], within: Selection | None) -> pl.DataFrame:
+    check_choice("method", method, ("chi2", "f"))
+    state.require_scatter("box_m")
+    strata, spread, p = Strata.of(state, within), state.moments.spread, len(state.columns)
+    strata.require_levels()
+
+    def work(rows: slice) -> dict[str, Array]:
+        factor = spread.take(rows).divided(spread.dof[rows]).factor()
+        return {"log_det": factor.log_det, "status": factor.status}
+
+    own, used = blockwise(work, len(state), p * p), strata.occupied
+    pooled, total = (
+        strata.pooled.divided(strata.pooled.dof).factor(),
+        strata.pooled.dof.astype(float),
+    )
+    status = np.maximum(strata.comparable, worst_by(own["status"] * used, strata.ids, len(strata)))
+    with np.errstate(all="ignore"):
+        terms = (
+            spread.dof * (pooled.log_det[strata.ids] - own["log_det"]),
+            1 / spread.dof,
+            spread.dof**-2.0,
+        )
+        m, first, second = (strata.sum(np.where(used, term, 0)) for term in terms)
+        fields = formulas.box_calibration(
+            np.maximum(m, 0), p, strata.n_groups, first - 1 / total, second - total**-2
+        )
+    tail = (
+        chi2_tail(fields["chi2"], fields["df1"])
+        if method == "chi2"
+        else f_tail(fields["f"], fields["df1"], fields["df2"])
+    )
+    require_stratum("Box's M", strata, status := np.maximum(status, pooled.status))
+    return result_frame(
+        strata.keys, {"n": strata.n, "method": method, **answered(status, **fields, **tail)}
+    )
+
+
+def test_cov(
+    state: State, structure: Structure, covariance: Covariance, within: Selection | None
+) -> pl.DataFrame:
+    state, name, formula = _structure(state, structure)
+    if name != "given":
+        _require_two(state, f"A {name} structure")
+    units = Units.of("test_cov", state, covariance, within)
+    return units.frame(
+        "the covariance test", name, lambda spread: formulas.test_structure(spread, formula)
+    )
+
+
+def mauchly(
+    state: State, contrast: Contrast | None, covariance: Covariance, within: Selection | None
+) -> pl.DataFrame:
+    contrasts = orthonormal(state, contrast)
+    _require_two(contrasts, "Sphericity of contrasts")
+    units = Units.of("mauchly", contrasts, covariance, within)
+    return units.frame(
+        "Mauchly's test", "mauchly", lambda spread: formulas.mauchly(spread, len(state.columns))
+    )
+
+
+def orthonormal(state: State, contrast: Contrast | None) -> State:
+    """The state of an orthonormal basis for the contrasts; by default, for all differences."""
+    if contrast is None:
+        _require_two(state, "A repeated measure")
+        contrast = np.diff(np.eye(len(state.columns)), axis=0)
+    _, weights = contrast_weights(state, contrast)
+    if np.linalg.matrix_rank(weights) < len(weights):
+        raise InputError(
+            "The rows of contrast are not linearly independent. Leave out the redundant ones."
+        )
+    # In two steps: the caller's weights cancel a common offset exactly, and rounded ones do not.
+    names = tuple(element_name("contrast", i) for i in range(len(weights)))
+    basis = np.linalg.inv(np.linalg.qr(weights.T, mode="r")).T
+    return mapped(mapped(state, names, weights), names, basis)
+
+
+def _structure(state: State, structure: Any) -> tuple[State, str, formulas.Structure]:
+    p = len(state.columns)
+    if isinstance(structure, str):
+        named = {
+            "spherical": formulas.spherical,
+            "diagonal": formulas.independent([1] * p),
+            "compound": formulas.compound,
+        }
+        check_choice("structure", structure, tuple(named))
+        return state, structure, named[structure]
+    listed = structure if isinstance(structure, list | tuple) else []
+    if listed and all(isinstance(size, Integral) for size in listed):
+        sizes = list(listed)
+    elif listed and all(map(_is_selection, listed)):
+        blocks = [choose_fitted(state.columns, block, "structure") for block in listed]
+        require_distinct(names := [name for block in blocks for name in block], "structure")
+        state, sizes = state.select(names), [len(block) for block in blocks]
+    else:
+        matrix = covariances(
+            State(pl.DataFrame(), state.columns, state.moments), structure, "structure"
+        )
+        return state, "given", formulas.equal_to(definite(matrix, "structure"))
+    if len(sizes) < 2 or min(sizes) < 1 or sum(sizes) != len(state.columns):
+        raise InputError(
+            f"structure needs two or more blocks that share out the columns; got {structure!r}."
+        )
+    return state, "blocks", formulas.independent(sizes)
+
+
+def _is_selection(block: object) -> bool:
+    items = block if isinstance(block, list | tuple) else [block]
+    return all(isinstance(item, str | pl.Expr) for item in items)
+
+
+def _require_two(state: State, what: str) -> None:
+    if len(state.columns) < 2:
+        raise InputError(f"{what} needs at least two columns to compare, and there is one.")

@@ -1,0 +1,121 @@
+"""Means and covariance estimates as arrays, with NaN for a group that cannot answer."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from polars_mvn.analyses.answers import require_stratum
+from polars_mvn.analyses.units import Units
+from polars_mvn.core.arrays import Array, Floats, blockwise, diagonal
+from polars_mvn.core.linalg import correlation
+from polars_mvn.core.spread import Shrinkage, Spread, check_shrinkage
+from polars_mvn.core.status import Codes, answered
+from polars_mvn.state.state import State
+from polars_mvn.state.strata import Strata
+
+
+def mean(state: State) -> Floats:
+    moments = state.moments
+    return (
+        moments.mean if moments.n.all() else np.where(moments.n[:, None] > 0, moments.mean, np.nan)
+    )
+
+
+def status(state: State) -> Codes:
+    """Whether each group's own MLE exists; or, if pooled only, whether its mean does."""
+    moments = state.moments
+
+    def work(rows: slice) -> dict[str, Array]:
+        part = moments.take(rows)
+        own = 0 if moments.pooled_only else part.spread.factor().status
+        return {"status": np.maximum(part.usable(1), own)}
+
+    return blockwise(work, len(state), moments.width)["status"]
+
+
+def scatter(state: State) -> Floats:
+    state.require_scatter("scatter", "Use pooled_scatter, or fit again without it")
+    return state.moments.scatter
+
+
+def cov(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+    units = _own(state, "cov", "pooled_cov")
+    return _each(units, ddof, shrinkage, lambda s: (s.scatter, s.usable(0)))["value"]
+
+
+def corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+    units = _own(state, "corr", "pooled_corr")
+    return _each(units, ddof, shrinkage, lambda s: (correlation(s.scatter), s.usable(0)))["value"]
+
+
+def precision(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+    return _from_inverse(
+        _own(state, "precision", "pooled_cov"), ddof, shrinkage, lambda inverse: inverse
+    )
+
+
+def partial_corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+    def partial(inverse: Floats) -> Floats:
+        result = -correlation(inverse)
+        diagonal(result)[...] = 1
+        return result
+
+    return _from_inverse(_own(state, "partial_corr", "pooled_cov"), ddof, shrinkage, partial)
+
+
+def pooled_scatter(state: State) -> Floats:
+    strata = Strata.of(state)
+    require_stratum(
+        "the pooled scatter", strata, np.maximum(strata.finite, strata.pooled.usable(0))
+    )
+    return strata.pooled.scatter
+
+
+def between_scatter(state: State) -> Floats:
+    strata = Strata.of(state)
+    require_stratum("the between scatter", strata, strata.finite)
+    return strata.scatter_of(strata.deviations)
+
+
+def pooled_cov(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+    units = Units.of("pooled_cov", state, "pooled")
+    fields = _each(units, ddof, shrinkage, lambda s: (s.scatter, s.usable(min(ddof, 1))))
+    units.require("the pooled covariance", fields["status"])
+    return fields["value"]
+
+
+def pooled_corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+    return correlation(pooled_cov(state, ddof, shrinkage))
+
+
+def _own(state: State, what: str, instead: str) -> Units:
+    state.require_scatter(what, f"Use {instead}, or fit again without it")
+    return Units(state, None)
+
+
+def _from_inverse(
+    units: Units, ddof: int, shrinkage: Shrinkage, finish: Callable[[Floats], Floats]
+) -> Floats:
+    def estimate(s: Spread) -> tuple[Floats, Codes]:
+        factor = s.factor()
+        return finish(factor.inverse()), factor.status
+
+    fields = _each(units, ddof, shrinkage, estimate)
+    units.require("the inverse covariance", fields["status"])
+    return fields["value"]
+
+
+def _each(
+    units: Units,
+    ddof: int,
+    shrinkage: Shrinkage,
+    estimate: Callable[[Spread], tuple[Floats, Codes]],
+) -> dict[str, Array]:
+    check_shrinkage(shrinkage)
+    spread, divisor, finite = units.spread, units.divisor(ddof), units.finite
+
+    def work(rows: slice) -> dict[str, Array]:
+        value, status = estimate(spread.take(rows).divided(divisor[rows]).shrunk(shrinkage))
+        return answered(np.maximum(status, finite[rows]), value=value)
+
+    return blockwise(work, len(units), spread.p**2)

@@ -1,0 +1,127 @@
+"""MANOVA, and the univariate repeated-measures tests that come from the same matrices."""
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.analyses.answers import require_stratum
+from polars_mvn.analyses.arguments import Contrast, contrasted, covariates_first
+from polars_mvn.analyses.covariance_tests import orthonormal
+from polars_mvn.analyses.hypotheses import Model, SsType, linear_model
+from polars_mvn.core.arrays import Array, blockwise, diagonal
+from polars_mvn.core.linalg import congruent, eigenvalues
+from polars_mvn.core.manova import TESTS
+from polars_mvn.core.status import Status, answered, flag
+from polars_mvn.core.structure import epsilons
+from polars_mvn.core.tails import f_tail
+from polars_mvn.errors import InputError
+from polars_mvn.state.frames import long_frame, text
+from polars_mvn.state.selection import Selection
+from polars_mvn.state.state import State
+from polars_mvn.state.strata import Strata
+
+
+def manova(
+    state: State,
+    formula: str | None,
+    ss_type: SsType,
+    contrast: Contrast | None,
+    covariates: Selection | None,
+    within: Selection | None,
+) -> pl.DataFrame:
+    state, q = covariates_first(state, covariates)
+    strata = Strata.of(contrasted(state, contrast, keep=q), within)
+    model = linear_model(strata, formula, ss_type, q, intercept=contrast is not None)
+    scatter, df, known = _stacked(model, strata)
+    p = model.error.p - q
+
+    def work(rows: slice) -> dict[str, Array]:
+        error = model.error.take(rows)
+        factor = error.factor()
+        # The trailing block whitens the responses' residuals on the covariates.
+        white = congruent(np.ascontiguousarray(factor.whitener[:, None, q:, q:]), scatter[rows])
+        roots = eigenvalues(white.reshape(-1, p, p)).reshape(white.shape[:3])
+        roots *= np.arange(p) < df[rows, :, None]
+        tests = [test(roots, np.array(p), df[rows], error.dof[:, None] - q) for test in TESTS]
+        fields = {name: np.stack([test[name] for test in tests], axis=2) for name in tests[0]}
+        status = np.maximum(known[rows], factor.status[:, None])[:, :, None]
+        status = np.where(status, status, flag(fields["df2"] <= 0, Status.TOO_FEW_ROWS))
+        effect, tail = fields.pop("effect_size"), f_tail(fields["f"], fields["df1"], fields["df2"])
+        return answered(status, **fields, **tail, effect_size=effect)
+
+    fields = blockwise(work, len(strata), scatter[:1].size)
+    return _frame(
+        "MANOVA", strata, model, ss_type, "test", [test.__name__ for test in TESTS], fields
+    )
+
+
+def repeated_measures(
+    state: State,
+    formula: str | None,
+    ss_type: SsType,
+    contrast: Contrast | None,
+    within: Selection | None,
+) -> pl.DataFrame:
+    strata = Strata.of(orthonormal(state, contrast), within)
+    model = linear_model(strata, formula, ss_type, 0, intercept=True)
+    scatter, df, known = _stacked(model, strata)
+    error, k = model.error, model.error.p
+    with np.errstate(all="ignore"):
+        corrections = {"uncorrected": np.ones(len(strata)), **epsilons(error)}
+        epsilon = np.fmin(np.stack(list(corrections.values()), axis=1), 1)[:, None, :]
+        left, nu = diagonal(error.scatter).sum(axis=1)[:, None, None], error.dof[:, None, None]
+        odds, df = diagonal(scatter).sum(axis=2)[:, :, None] / left, df[:, :, None]
+        whole = np.maximum(
+            error.usable(1), flag(left[:, 0, 0] <= error.noise.sum(axis=1), Status.SINGULAR)
+        )
+        status, f, df1, df2, effect, epsilon = np.broadcast_arrays(
+            np.maximum(known, whole[:, None])[:, :, None],
+            odds * nu / df,
+            epsilon * k * df,
+            epsilon * k * nu,
+            odds / (1 + odds),
+            epsilon,
+        )
+        fields = answered(
+            status,
+            epsilon=epsilon,
+            f=f,
+            df1=df1,
+            df2=df2,
+            **f_tail(f, df1, df2),
+            effect_size=effect,
+        )
+    return _frame(
+        "repeated-measures tests", strata, model, ss_type, "method", list(corrections), fields
+    )
+
+
+def _stacked(model: Model, strata: Strata) -> tuple[Array, Array, Array]:
+    """The terms' scatter (S, T, k, k), degrees of freedom (S, T) and status (S, T)."""
+    if not model.hypotheses:
+        raise InputError("The formula has no term to test.")
+    _, *fields = zip(*model.hypotheses, strict=True)
+    scatter, df, status = (np.stack(field, axis=1) for field in fields)
+    return scatter, df, np.maximum(status, strata.finite[:, None])
+
+
+def _frame(
+    what: str,
+    strata: Strata,
+    model: Model,
+    ss_type: int,
+    kind: str,
+    kinds: list[str],
+    fields: dict[str, Array],
+) -> pl.DataFrame:
+    """From fields (S, terms, kinds)."""
+    require_stratum(what, strata, fields["status"])
+    size, terms = len(strata), [hypothesis.name for hypothesis in model.hypotheses]
+    labels = {
+        "term": text([term for term in terms for _ in kinds]),
+        kind: text(kinds * len(terms)),
+        "ss_type": np.full(size, ss_type),
+        "n": strata.n,
+    }
+    each = len(terms) * len(kinds)
+    flat = {name: values.reshape(size, each) for name, values in fields.items()}
+    return long_frame(strata.keys, labels | flat, groups=size, each=each)

@@ -1,0 +1,84 @@
+"""Tests and intervals for each group's own mean."""
+
+from typing import Literal, get_args
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.analyses.answers import require_group
+from polars_mvn.analyses.arguments import Contrast, Vector, contrasted, vector
+from polars_mvn.core import hotelling
+from polars_mvn.core.arrays import Array, blockwise, diagonal
+from polars_mvn.core.status import Status, answered, flag
+from polars_mvn.errors import InputError, check_choice, check_probability, listing
+from polars_mvn.state.frames import long_frame, result_frame, text
+from polars_mvn.state.selection import Selection, choose_fitted
+from polars_mvn.state.state import State
+
+IntervalMethod = Literal["simultaneous", "bonferroni", "individual"]
+
+
+def one_sample(
+    state: State, mu: Vector, contrast: Contrast | None, method: str = "one_sample"
+) -> pl.DataFrame:
+    state.require_scatter("Hotelling's one-sample test")
+    state = contrasted(state, contrast)
+    null, moments = vector(state, mu, "mu"), state.moments
+    fields = blockwise(
+        lambda rows: hotelling.one_sample(moments.take(rows), null[rows]), len(state), moments.width
+    )
+    require_group("Hotelling's T²", state, fields["status"])
+    return result_frame(state.keys, {"n": moments.n, "method": method, **fields})
+
+
+def paired(state: State, first: Selection, second: Selection, mu: Vector) -> pl.DataFrame:
+    a, b = _listed(state, first, "first"), _listed(state, second, "second")
+    if len(a) != len(b) or not a or any(x == y for x, y in zip(a, b, strict=True)):
+        raise InputError(
+            "first and second must list equally many columns, each paired with another; got "
+            f"[{listing(a)}] and [{listing(b)}]."
+        )
+    differences = {f"{x} - {y}": {x: 1, y: -1} for x, y in zip(a, b, strict=True)}
+    return one_sample(state, mu, differences, "paired")
+
+
+def mean_intervals(
+    state: State, level: float, method: IntervalMethod, contrast: Contrast | None
+) -> pl.DataFrame:
+    check_probability("level", level)
+    check_choice("method", method, get_args(IntervalMethod))
+    state.require_scatter("mean_intervals")
+    state = contrasted(state, contrast)
+    moments, p = state.moments, len(state.columns)
+    alpha = (1 - level) / (p if method == "bonferroni" else 1)
+    critical = np.sqrt(
+        hotelling.t2_critical(alpha, p if method == "simultaneous" else 1, moments.n - 1)
+    )
+
+    def work(rows: slice) -> dict[str, Array]:
+        part = moments.take(rows)
+        squares = diagonal(part.scatter)
+        error = np.sqrt(squares / (part.n * (part.n - 1.0))[:, None])
+        whole = np.maximum(
+            part.usable(2), part.spread.factor().status if method == "simultaneous" else 0
+        )
+        status = np.maximum(whole[:, None], flag(squares <= part.noise, Status.SINGULAR))
+        half = critical[rows, None] * error
+        return answered(
+            status,
+            estimate=part.mean,
+            std_error=error,
+            lower=part.mean - half,
+            upper=part.mean + half,
+        )
+
+    fields = blockwise(work, len(state), moments.width)
+    require_group("intervals", state, fields["status"])
+    labels = {"variable": text(state.columns), "n": moments.n, "method": method}
+    return long_frame(state.keys, labels | fields, groups=len(state), each=p)
+
+
+def _listed(state: State, selection: Selection, option: str) -> list[str]:
+    """A baseline may be paired with several columns, so names may repeat."""
+    items = [selection] if isinstance(selection, str | pl.Expr) else selection
+    return [name for item in items for name in choose_fitted(state.columns, item, option)]

@@ -1,0 +1,134 @@
+"""The typed entry points."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+from numpy.typing import ArrayLike
+
+from polars_mvn.analyses import incomplete
+from polars_mvn.analyses import normality as normality_tests
+from polars_mvn.model.em import EmFit
+from polars_mvn.model.fit import Fit
+from polars_mvn.scan.batch import Batcher
+from polars_mvn.scan.fitting import checked, scan
+from polars_mvn.scan.plan import Missing, Plan
+from polars_mvn.scan.sources.opening import Data, open_source
+from polars_mvn.state import published, storage, stored
+from polars_mvn.state.selection import Selection
+from polars_mvn.state.storage import PathLike
+
+
+def fit(
+    source: Data,
+    columns: Selection | None = None,
+    *,
+    group_by: Selection | None = None,
+    missing: Missing = "drop",
+    fweights: str | pl.Expr | None = None,
+    pooled_only: bool = False,
+    progress: bool | None = None,
+) -> Fit:
+    """Read `source` once, and keep each group's count, mean and scatter matrix.
+
+    Args:
+        source: a Polars or pandas frame, a DuckDB relation, a PyArrow table, dataset or reader,
+            any Arrow stream, or Parquet and Arrow paths, folders and globs.
+        columns: names, selectors or expressions. By default every numeric column that is not a
+            key or weight. An Array or equal-length List counts as its elements.
+        group_by: the keys, given as `columns` is.
+        missing: "drop" or "raise", for a row with a null or NaN measurement.
+        fweights: how many times each row counts; whole numbers.
+        pooled_only: keep the groups' means and only the sum of their scatter matrices.
+        progress: by default a bar appears in a terminal or notebook once a run is long.
+
+    >>> mvn.fit(iris, ["sepal_length", "petal_length"], group_by="species").mean
+    array([[5.006, 1.462],
+           [5.936, 4.26 ],
+           [6.588, 5.552]])
+    """
+    opened = open_source(source)
+    batcher = Batcher(Plan.of(opened, columns, group_by, fweights, missing))
+    return Fit(checked(scan(opened, batcher, pooled_only=pooled_only, progress=progress)))
+
+
+def fit_em(
+    source: Data,
+    columns: Selection | None = None,
+    *,
+    group_by: Selection | None = None,
+    fweights: str | pl.Expr | None = None,
+    tolerance: float = 1e-10,
+    max_iterations: int = 5000,
+    progress: bool | None = None,
+) -> EmFit:
+    """The MLE when values are missing at random, from one pass that drops no incomplete row.
+
+    Arguments are as in `fit`. EM stops when a step moves no estimate by `tolerance`, measured
+    in standard deviations.
+
+    >>> mvn.fit_em(weather, ["wind_speed", "wind_gust"]).mean.round(1)
+    array([10.5, 18.7])
+    """
+    opened = open_source(source)
+    plan = Plan.of(opened, columns, group_by, fweights)
+    completed = incomplete.fit_em(opened, plan, tolerance, max_iterations, progress)
+    return EmFit(completed.state, completed)
+
+
+def normality(
+    source: Data,
+    columns: Selection | None = None,
+    *,
+    group_by: Selection | None = None,
+    missing: Missing = "drop",
+    fweights: str | pl.Expr | None = None,
+    progress: bool | None = None,
+) -> pl.DataFrame:
+    """H₀: the group is multivariate normal. A row for each group and `test`, from two passes.
+
+    Arguments are as in `fit`, with at most 100 columns. `estimate` is Mardia's b1 or b2, with
+    divisor n; under H₀ they tend to 0 and p(p + 2).
+
+    >>> mvn.normality(iris.filter(species="setosa"))["chi2"].round(3).to_list()
+    [25.664, 1.677, 24.414]
+    """
+    opened = open_source(source)
+    return normality_tests.normality(
+        opened, Plan.of(opened, columns, group_by, fweights, missing), progress
+    )
+
+
+def load(path: PathLike) -> Fit:
+    """The fit that `Fit.save` wrote, bit for bit."""
+    return Fit(storage.load(path))
+
+
+def from_stats(stats: Data) -> Fit:
+    """The fit in the rows of `Fit.stats()` or of the `mvn_stats` macro, from any kind of source.
+
+    Columns other than the statistics are keys. Rows that share their keys are merged.
+
+    >>> mvn.from_stats(by_species.stats()).n
+    array([50, 50, 50])
+    """
+    return Fit(stored.from_stats(open_source(stats).collect()))
+
+
+def from_moments(
+    *,
+    n: ArrayLike,
+    mean: ArrayLike,
+    cov: ArrayLike,
+    ddof: int = 1,
+    columns: Sequence[str] | None = None,
+    groups: pl.DataFrame | Mapping[str, Sequence[object]] | None = None,
+) -> Fit:
+    """A fit from published figures: `n`, `mean` (p,), and `cov` (p, p) with divisor n − `ddof`.
+
+    With keys in `groups`, each figure has a leading axis for them.
+
+    >>> paper = mvn.from_moments(n=4, mean=[3, 3], cov=[[2.5, 2], [2, 2.5]], ddof=0)
+    >>> paper.hotelling_one_sample([0, 0])["p_value"].round(6).item()
+    0.2
+    """
+    return Fit(published.from_moments(n, mean, cov, ddof, columns, groups))

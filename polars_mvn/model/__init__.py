@@ -1,0 +1,1 @@
+"""What users hold. Façades only: docstrings, and short methods that call an analysis."""

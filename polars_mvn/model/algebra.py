@@ -1,0 +1,97 @@
+"""`Fit`'s ways to make another fit without reading the rows again, and to store itself."""
+
+from datetime import timedelta
+from typing import Any, Self
+
+import polars as pl
+
+from polars_mvn.errors import InputError, InputTypeError
+from polars_mvn.model.base import Grouped
+from polars_mvn.state import algebra, storage
+from polars_mvn.state.algebra import Combinations
+from polars_mvn.state.combine import merge_states
+from polars_mvn.state.keys import Group
+from polars_mvn.state.selection import Selection
+from polars_mvn.state.storage import PathLike
+from polars_mvn.state.stored import to_stats
+
+
+class Algebra(Grouped):
+    def group(self, /, *value: Group, **keys: Any) -> Self:
+        """One group, as a fit without keys. Give its value, or each key by name.
+
+        >>> by_species.group(species="setosa").n
+        50
+        """
+        if bool(value) == bool(keys):
+            raise InputError("Give a group by its values or by key names, as in group(site='a').")
+        return type(self)(
+            algebra.one_group(self._state, keys or (value[0] if len(value) == 1 else value))
+        )
+
+    def filter(self, *predicates: pl.Expr) -> Self:
+        """The groups for which expressions of the keys, `n` and `n_dropped` all hold.
+
+        >>> by_species.filter(pl.col("species") != "setosa", pl.col("n") >= 30).n
+        array([50, 50])
+        """
+        return type(self)(algebra.filter_groups(self._state, predicates))
+
+    def select(self, columns: Selection, *more: str | pl.Expr) -> Self:
+        """Some of the columns, on the same rows: those dropped for another column stay dropped.
+
+        >>> by_species.select("petal_width", "sepal_width").columns
+        ('petal_width', 'sepal_width')
+        """
+        first = [columns] if isinstance(columns, str | pl.Expr) else columns
+        return type(self)(algebra.select(self._state, [*first, *more]))
+
+    def transform(self, combinations: Combinations) -> Self:
+        """The fit of linear combinations of the columns, given as `{name: {column: weight}}`.
+
+        >>> by_species.transform({"gap": {"sepal_length": 1, "petal_length": -1}}).mean.ravel()
+        array([3.544, 1.676, 1.036])
+        """
+        return type(self)(algebra.transform(self._state, combinations))
+
+    def rollup(self, keys: Selection | None = None) -> Self:
+        """Merge groups down to some of the keys, to expressions of them, or to no key at all.
+
+        >>> by_species.rollup(pl.col("species") == "setosa").n
+        array([100,  50])
+        """
+        return type(self)(algebra.rollup(self._state, keys))
+
+    def rolling(self, key: str, period: str | int | timedelta) -> Self:
+        """For each group, the merge of those whose date or integer `key` is in (t − period, t].
+
+        Other keys stay apart. Windows share rows, so they cannot be pooled, merged, or tested
+        against each other.
+
+        >>> by_year = mvn.fit(penguins, "body_mass_g", group_by="year")
+        >>> by_year.n, by_year.rolling("year", 2).n
+        (array([109, 114, 119]), array([109, 223, 233]))
+        """
+        return type(self)(algebra.rolling(self._state, key, period))
+
+    def merge(self, *others: Self) -> Self:
+        """The fit of all these fits' rows. Groups match by key, and columns by name.
+
+        >>> by_species.merge(by_species).n
+        array([100, 100, 100])
+        """
+        if wrong := [type(other).__name__ for other in others if not isinstance(other, Algebra)]:
+            raise InputTypeError(f"merge takes fits, each as an argument; got {wrong[0]}.")
+        return type(self)(merge_states([fit._state for fit in (self, *others)]))
+
+    def stats(self) -> pl.DataFrame:
+        """All that the fit knows, a row for each group. `from_stats` takes it back.
+
+        >>> by_species.stats().columns[:6]
+        ['species', 'n', 'n_dropped', 'columns', 'mean', 'scatter']
+        """
+        return to_stats(self._state)
+
+    def save(self, path: PathLike) -> None:
+        """Write `stats()` as one Parquet file. A failure leaves any file at `path` as it was."""
+        storage.save(self._state, path)

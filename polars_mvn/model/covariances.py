@@ -1,0 +1,109 @@
+"""`Fit`'s tests and decompositions of covariances."""
+
+from typing import Literal
+
+import polars as pl
+
+from polars_mvn.analyses import components, covariance_tests, drift
+from polars_mvn.analyses.arguments import Contrast
+from polars_mvn.analyses.covariance_tests import Structure
+from polars_mvn.analyses.units import Covariance
+from polars_mvn.core.spread import Shrinkage
+from polars_mvn.model.base import Grouped
+from polars_mvn.state.keys import Group
+from polars_mvn.state.selection import Selection
+
+
+class Covariances(Grouped):
+    def box_m(
+        self, *, method: Literal["chi2", "f"] = "chi2", within: Selection | None = None
+    ) -> pl.DataFrame:
+        """H₀: the groups have one covariance. `statistic` is Box's M.
+
+        Both `chi2` and `f` are given, and `method` says which gives the p-value. The F form is
+        better for groups of under 20 rows.
+
+        >>> by_species.box_m().select(pl.col("chi2").round(3), "df1").row(0)
+        (140.943, 20.0)
+        """
+        return covariance_tests.box_m(self._state, method, within)
+
+    def test_cov(
+        self,
+        structure: Structure,
+        *,
+        covariance: Covariance = "separate",
+        within: Selection | None = None,
+    ) -> pl.DataFrame:
+        """H₀: each group's covariance, or the pooled one, has this structure.
+
+        It is "spherical" (σ²·I), "diagonal", "compound" (one variance, one covariance), a list of
+        blocks of columns that are independent of each other, or a matrix (p, p) to equal.
+
+        >>> blocks = [["sepal_length", "sepal_width"], ["petal_length", "petal_width"]]
+        >>> by_species.test_cov(blocks)["p_value"].round(3).to_list()
+        [0.224, 0.0, 0.0]
+        """
+        return covariance_tests.test_cov(self._state, structure, covariance, within)
+
+    def mauchly(
+        self,
+        contrast: Contrast | None = None,
+        *,
+        covariance: Covariance = "separate",
+        within: Selection | None = None,
+    ) -> pl.DataFrame:
+        """H₀: orthonormal contrasts, by default all differences between columns, are spherical.
+
+        `statistic` is Mauchly's W. `greenhouse_geisser` and `huynh_feldt` are the two ε. For a
+        design with between-subject groups, pass `covariance="pooled"`.
+
+        >>> by_species.mauchly(covariance="pooled")["greenhouse_geisser"].round(3).item()
+        0.752
+        """
+        return covariance_tests.mauchly(self._state, contrast, covariance, within)
+
+    def divergence(
+        self, reference: Group, *, shrinkage: Shrinkage = None, within: Selection | None = None
+    ) -> pl.DataFrame:
+        """How far each group's normal law, with S, is from that of a group or of another fit.
+
+        `kl` = `kl_mean` + `kl_cov` is KL(group ‖ reference) in nats. `frechet` is in the data's
+        units, and `frechet_squared` is what FID reports. Another fit is matched by its keys.
+
+        >>> by_species.divergence("versicolor")["kl"].round(1).to_list()
+        [52.7, 10.5]
+        """
+        if isinstance(reference, Covariances):
+            return drift.from_fit(self._state, reference._state, shrinkage, within)
+        return drift.from_group(self._state, reference, shrinkage, within)
+
+    def pca(
+        self,
+        *,
+        on: Literal["cov", "corr"] = "cov",
+        n_components: int | None = None,
+        covariance: Covariance = "separate",
+        within: Selection | None = None,
+    ) -> pl.DataFrame:
+        """Principal components of each group's S, or of the pooled one, largest first.
+
+        `eigenvalue` is the component's variance. `loadings` (p,) has unit length, and its largest
+        entry is positive.
+
+        >>> by_species.rollup().pca(on="corr")["share"].round(3).to_list()
+        [0.73, 0.229, 0.037, 0.005]
+        """
+        return components.pca(self._state, on, n_components, covariance, within)
+
+    def discriminants(self, *, within: Selection | None = None) -> pl.DataFrame:
+        """The combinations of columns that best separate the groups, a row for each.
+
+        `coefficients` (p,) give scores of pooled variance 1, and the largest is positive.
+        `centroids` lists each group's mean score about the grand mean. The test is Wilks', of H₀:
+        this and all later components separate nothing.
+
+        >>> by_species.discriminants()["canonical_corr"].round(4).to_list()
+        [0.9848, 0.4712]
+        """
+        return components.discriminants(self._state, within)

@@ -1,0 +1,75 @@
+"""How a fit prints. Only the groups on show are examined, so a million print at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.core.arrays import Ints
+from polars_mvn.core.status import Codes
+from polars_mvn.errors import listing
+from polars_mvn.state.frames import result_frame
+from polars_mvn.state.keys import rows_of
+from polars_mvn.state.state import State
+
+GROUPS_SHOWN, COLUMNS_SHOWN, CELL_WIDTH = 10, 24, 40
+
+
+@dataclass(frozen=True)
+class Display:
+    heading: list[str]
+    table: pl.DataFrame
+    footer: list[str]
+
+    @classmethod
+    def of(cls, kind: str, state: State, status: Callable[[Ints], Codes]) -> "Display":
+        moments, shown = state.moments, np.arange(min(len(state), GROUPS_SHOWN))
+        title = f"{kind} of {_count(moments.n.sum(), 'row')}"
+        if state.grouped:
+            title += f" in {_count(len(state), 'group')} by {listing(state.keys.columns)}"
+        notes = [f"{moments.dropped.sum():,} dropped"] * bool(moments.dropped.any())
+        notes += ["pooled only"] * moments.pooled_only + [
+            f"rolling over {key!r}" for key in state.windowed
+        ]
+        title += f" ({', '.join(notes)})" * bool(notes)
+        columns = f"{_count(len(state.columns), 'column')}: {listing(state.columns, COLUMNS_SHOWN)}"
+        fields = {
+            "n": moments.n[shown],
+            "n_dropped": moments.dropped[shown],
+            "status": status(shown),
+        }
+        footer = [f"and {_count(len(state) - len(shown), 'more group')}"] * (
+            len(state) > len(shown)
+        )
+        return cls([title, columns], result_frame(rows_of(state.keys, shown), fields), footer)
+
+    def text(self) -> str:
+        rows = [self.table.columns, *self._cells()]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        aligns = [str.rjust if dtype.is_numeric() else str.ljust for dtype in self.table.dtypes]
+        cells = (zip(aligns, row, widths, strict=True) for row in rows)
+        lines = [
+            "  ".join(align(cell, width) for align, cell, width in row).rstrip() for row in cells
+        ]
+        return "\n".join([*self.heading, *lines, *self.footer])
+
+    def html(self) -> str:
+        head = "".join(f"<th>{escape(name)}</th>" for name in self.table.columns)
+        rows = ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in self._cells()]
+        table = "".join(f"<tr>{row}</tr>" for row in [head, *rows])
+        above, below = ("<br>".join(map(escape, lines)) for lines in (self.heading, self.footer))
+        return f"<div><p>{above}</p><table>{table}</table><p>{below}</p></div>"
+
+    def _cells(self) -> list[list[str]]:
+        return [[_cell(value) for value in row] for row in self.table.rows()]
+
+
+def _cell(value: object) -> str:
+    text = "null" if value is None else str(value)
+    return text if len(text) <= CELL_WIDTH else text[: CELL_WIDTH - 1] + "…"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * int(number != 1)}"

@@ -1,0 +1,162 @@
+"""`Fit`'s tests and intervals for means."""
+
+from functools import partial
+
+import polars as pl
+
+from polars_mvn.analyses import differences, manova, one_sample, two_sample
+from polars_mvn.analyses.arguments import Contrast, Vector
+from polars_mvn.analyses.differences import Ratios
+from polars_mvn.analyses.hypotheses import SsType
+from polars_mvn.analyses.one_sample import IntervalMethod
+from polars_mvn.analyses.pairs import PairCovariance, Pairs
+from polars_mvn.core.multiplicity import Adjust
+from polars_mvn.model.base import Grouped
+from polars_mvn.state.keys import Group
+from polars_mvn.state.selection import Selection
+
+
+class Means(Grouped):
+    def hotelling_one_sample(self, mu: Vector, contrast: Contrast | None = None) -> pl.DataFrame:
+        """H₀: the group's mean is `mu`, given as a sequence, a mapping by column, or one number.
+
+        With a `contrast` C, as a matrix (k, p) or `{name: {column: weight}}`, H₀ is C·μ = `mu`.
+
+        >>> by_species.hotelling_one_sample([5.0, 3.4, 1.5, 0.25])["p_value"].round(3).to_list()
+        [0.583, 0.0, 0.0]
+        """
+        return one_sample.one_sample(self._state, mu, contrast)
+
+    def hotelling_paired(
+        self, first: Selection, second: Selection, *, mu: Vector = 0
+    ) -> pl.DataFrame:
+        """H₀: in the group, each column of `first` less its partner in `second` has mean `mu`.
+
+        >>> sepal, petal = ["sepal_length", "sepal_width"], ["petal_length", "petal_width"]
+        >>> by_species.hotelling_paired(sepal, petal)["df1"].to_list()
+        [2.0, 2.0, 2.0]
+        """
+        return one_sample.paired(self._state, first, second, mu)
+
+    def hotelling_two_sample(
+        self,
+        a: Group,
+        b: Group,
+        covariance: PairCovariance = "pooled",
+        *,
+        covariates: Selection | None = None,
+        within: Selection | None = None,
+    ) -> pl.DataFrame:
+        """H₀: groups `a` and `b` have the same mean.
+
+        "pooled" pools those two groups, "pooled_all" every group, and "separate" assumes no common
+        covariance (Krishnamoorthy and Yu). `covariates` are fitted columns to adjust for.
+
+        >>> by_species.hotelling_two_sample("versicolor", "virginica")["t2"].round(2).item()
+        355.47
+        """
+        return two_sample.compare(
+            self._state, partial(Pairs.between, a=a, b=b), covariance, None, within, covariates
+        )
+
+    def hotelling_pairwise(
+        self,
+        reference: Group = None,
+        covariance: PairCovariance = "pooled",
+        adjust: Adjust = "holm",
+        *,
+        covariates: Selection | None = None,
+        within: Selection | None = None,
+    ) -> pl.DataFrame:
+        """`hotelling_two_sample` for every pair, or for each group against a `reference`.
+
+        `p_adjusted` accounts for the other pairs of the stratum, by "holm", "bonferroni", "bh"
+        (Benjamini–Hochberg) or "none".
+
+        >>> by_species.hotelling_pairwise(covariance="pooled_all")["d2"].round(2).to_list()
+        [89.86, 179.38, 17.2]
+        """
+        choose = Pairs.every if reference is None else partial(Pairs.against, reference=reference)
+        return two_sample.compare(self._state, choose, covariance, adjust, within, covariates)
+
+    def mean_intervals(
+        self,
+        level: float = 0.95,
+        method: IntervalMethod = "simultaneous",
+        *,
+        contrast: Contrast | None = None,
+    ) -> pl.DataFrame:
+        """Confidence intervals for each group's means, or for contrasts of them.
+
+        "simultaneous" (T²) covers every linear combination at once, "bonferroni" the listed
+        variables at once, and "individual" each alone.
+
+        >>> by_species.mean_intervals().select(pl.col("lower", "upper").round(3)).row(0)
+        (4.841, 5.171)
+        """
+        return one_sample.mean_intervals(self._state, level, method, contrast)
+
+    def differences(
+        self,
+        reference: Group,
+        *,
+        covariance: PairCovariance = "separate",
+        level: float = 0.95,
+        adjust: Adjust = "holm",
+        covariates: Selection | None = None,
+        ratios: Ratios | None = None,
+        within: Selection | None = None,
+    ) -> pl.DataFrame:
+        """H₀, for each group and variable: its mean equals the `reference` group's.
+
+        "separate" is Welch's t-test. `covariates` are fitted columns to adjust for, with slopes
+        common to the groups; with "pooled_all" that is `lm(y ~ group + covariates)`.
+        `ratios={name: (numerator, denominator)}` adds ratios of means, by the delta method.
+        `lift` is the estimate over the reference's mean. `p_adjusted` accounts for every group
+        and variable of the stratum; the intervals hold one at a time.
+
+        >>> by_species.differences("setosa").select(pl.col("estimate", "lift").round(3)).row(0)
+        (0.93, 0.186)
+        """
+        return differences.differences(
+            self._state, reference, covariance, level, adjust, within, covariates, ratios
+        )
+
+    def manova(
+        self,
+        formula: str | None = None,
+        ss_type: SsType = 2,
+        *,
+        contrast: Contrast | None = None,
+        covariates: Selection | None = None,
+        within: Selection | None = None,
+    ) -> pl.DataFrame:
+        """H₀, for each term: it has no effect on the means. A row for each `term` and `test`.
+
+        Without a `formula` over the keys, such as "a * b", the groups are one factor. Type 3
+        uses sum-to-zero coding. `covariates` are fitted columns that enter ahead of the factors.
+        A `contrast` replaces the other columns, and adds an `intercept` term. Roy's p-value is a
+        lower bound. `effect_size` is partial η².
+
+        >>> by_species.manova()["statistic"].round(4).to_list()
+        [1.1919, 0.0234, 32.4773, 32.1919]
+        """
+        return manova.manova(self._state, formula, ss_type, contrast, covariates, within)
+
+    def repeated_measures(
+        self,
+        formula: str | None = None,
+        ss_type: SsType = 2,
+        *,
+        contrast: Contrast | None = None,
+        within: Selection | None = None,
+    ) -> pl.DataFrame:
+        """Univariate F tests, with the columns as the levels of a within-subject factor.
+
+        `intercept` is that factor's own effect, and each other term its interaction with it. Each
+        comes uncorrected, and with Greenhouse–Geisser's and Huynh–Feldt's degrees of freedom.
+
+        >>> by_species.repeated_measures()["method"].to_list()[:3]
+        ['uncorrected', 'greenhouse_geisser', 'huynh_feldt']
+        """
+        return manova.repeated_measures(self._state, formula, ss_type, contrast, within)

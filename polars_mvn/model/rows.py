@@ -1,0 +1,108 @@
+"""`Fit`'s expressions over rows."""
+
+import polars as pl
+
+from polars_mvn.analyses import classes, scores
+from polars_mvn.analyses.classes import Priors
+from polars_mvn.analyses.units import Covariance
+from polars_mvn.core.outliers import RowKind
+from polars_mvn.core.spread import Shrinkage
+from polars_mvn.model.base import Grouped
+from polars_mvn.state.keys import Group
+
+
+class RowExpressions(Grouped):
+    def mahalanobis_squared(
+        self, to: Group = None, *, covariance: Covariance = "separate", shrinkage: Shrinkage = None
+    ) -> pl.Expr:
+        """(x − mean)ᵀ S⁻¹ (x − mean), from the row's own group, the group `to`, or the "nearest".
+
+        Columns and keys are found by name. The result is null for a missing value, an unseen key,
+        or a group that cannot answer.
+
+        >>> iris.select(by_species.mahalanobis_squared().round(3)).row(0)
+        (0.449,)
+        """
+        return scores.mahalanobis_squared(self._state, to, covariance, shrinkage)
+
+    def log_density(
+        self,
+        to: Group = None,
+        *,
+        covariance: Covariance = "separate",
+        shrinkage: Shrinkage = None,
+        ddof: int = 1,
+    ) -> pl.Expr:
+        """The normal log-density with `cov(ddof)`, in the group that `mahalanobis_squared` uses.
+
+        >>> iris.select(by_species.log_density().round(3)).row(0)
+        (2.633,)
+        """
+        return scores.log_density(self._state, to, covariance, shrinkage, ddof)
+
+    def outlier_p_value(
+        self, *, rows: RowKind, to: Group = None, covariance: Covariance = "separate"
+    ) -> pl.Expr:
+        """The chance that a row of the group lies at least this far out, by the exact law.
+
+        `rows` says whether the scored rows are "new" (an F law), or were "fitted" and so drew the
+        estimates towards themselves (a beta law).
+
+        >>> iris.filter(by_species.outlier_p_value(rows="fitted") < 0.01).height
+        4
+        """
+        return scores.outlier_p_value(self._state, rows, to, covariance)
+
+    def control_limit(
+        self, alpha: float, *, rows: RowKind, covariance: Covariance = "separate"
+    ) -> pl.DataFrame:
+        """A frame of each group's `upper` limit: the squared distance whose p-value is `alpha`.
+
+        >>> by_species.control_limit(0.0027, rows="new")["upper"].round(2).to_list()
+        [20.67, 20.67, 20.67]
+        """
+        return scores.control_limit(self._state, alpha, rows, covariance)
+
+    def contributions(
+        self, to: Group = None, *, covariance: Covariance = "separate", shrinkage: Shrinkage = None
+    ) -> pl.Expr:
+        """A struct of each column's squared standardised residual given all the others.
+
+        That is how much the squared distance would fall without the column, so the largest points
+        to an alarm's cause. Each is about χ²(1) in control; they do not add up to the distance.
+
+        >>> iris.select(by_species.contributions()).unnest("contributions").columns
+        ['sepal_length', 'sepal_width', 'petal_length', 'petal_width']
+        """
+        return scores.contributions(self._state, to, covariance, shrinkage)
+
+    def predict(
+        self,
+        covariance: Covariance = "pooled",
+        priors: Priors = None,
+        *,
+        shrinkage: Shrinkage = None,
+    ) -> pl.Expr:
+        """The likeliest group's key, or a struct of its keys: LDA if "pooled", QDA if "separate".
+
+        `priors` default to the groups' shares of the rows. They may be "equal", a mapping by group,
+        or a sequence in the order of `groups`, and are scaled to add up to 1.
+
+        >>> iris.filter(by_species.predict() != pl.col("species")).height
+        3
+        """
+        return classes.predict(self._state, covariance, priors, shrinkage)
+
+    def predict_proba(
+        self,
+        covariance: Covariance = "pooled",
+        priors: Priors = None,
+        *,
+        shrinkage: Shrinkage = None,
+    ) -> pl.Expr:
+        """The posterior probabilities behind `predict`, as a struct with a field for each group.
+
+        >>> iris.select(by_species.predict_proba()).unnest("predict_proba").columns
+        ['setosa', 'versicolor', 'virginica']
+        """
+        return classes.predict_proba(self._state, covariance, priors, shrinkage)

@@ -1,0 +1,56 @@
+"""`.mvn` on Polars frames. It only forwards: type checkers cannot see a registered namespace."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+import polars as pl
+
+from polars_mvn import api
+from polars_mvn.scan.deferred import deferred_stats
+from polars_mvn.scan.plan import Missing, Plan
+from polars_mvn.scan.sources.frames import Lazy
+from polars_mvn.state.selection import Selection
+
+Result = TypeVar("Result")
+
+
+def _forward(function: Callable[..., Result]) -> Callable[..., Result]:
+    @wraps(function)
+    def method(self: "Namespace", /, *args: Any, **kwargs: Any) -> Result:
+        return function(self._frame, *args, **kwargs)
+
+    return method
+
+
+class Namespace:
+    fit = _forward(api.fit)
+    fit_em = _forward(api.fit_em)
+    normality = _forward(api.normality)
+
+    def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
+        # Polars keeps the namespace on its frame. Holding that same object would make a cycle,
+        # and the frame's memory would wait for the garbage collector.
+        self._frame = frame.clone()
+
+    def stats(
+        self,
+        columns: Selection | None = None,
+        *,
+        group_by: Selection | None = None,
+        missing: Missing = "drop",
+        fweights: str | pl.Expr | None = None,
+        pooled_only: bool = False,
+        progress: bool | None = None,
+    ) -> pl.DataFrame | pl.LazyFrame:
+        """`fit(...).stats()`. On a LazyFrame it is lazy, and reads no row until collected."""
+        if isinstance(self._frame, pl.DataFrame):
+            options = {"missing": missing, "fweights": fweights, "pooled_only": pooled_only}
+            return self.fit(columns, group_by=group_by, progress=progress, **options).stats()
+        source = Lazy(self._frame)
+        plan = Plan.of(source, columns, group_by, fweights, missing)
+        return deferred_stats(source, plan, pooled_only=pooled_only, progress=progress)
+
+
+pl.api.register_dataframe_namespace("mvn")(Namespace)
+pl.api.register_lazyframe_namespace("mvn")(Namespace)

@@ -1,0 +1,144 @@
+"""Reducing a fit, or any number of rows, to the few points that a chart draws."""
+
+from contextlib import closing
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+
+from polars_mvn.analyses import scores
+from polars_mvn.analyses.answers import require_group
+from polars_mvn.core.hotelling import t2_critical
+from polars_mvn.core.linalg import factorise
+from polars_mvn.core.outliers import RowKind
+from polars_mvn.errors import TooFewRowsError, TooLargeError
+from polars_mvn.scan.sources.base import Source
+from polars_mvn.scan.sources.frames import Lazy
+from polars_mvn.state.keys import positions
+from polars_mvn.state.selection import choose_names
+from polars_mvn.state.state import State
+
+# Altair refuses more than 5,000 rows of data, and a reader could not take them in.
+MOST_MARKS = 5000
+OUTLINE, CHART_BINS, QUANTILES = 65, 1000, 400
+# Distances are counted in this many bins for each factor of e, which is finer than a pixel.
+LOG_BINS = 512
+
+
+def group_names(keys: pl.DataFrame) -> list[str]:
+    return [", ".join(map(str, row)) for row in keys.rows()] if keys.width else ["all"]
+
+
+def require_few(marks: int) -> None:
+    if marks > MOST_MARKS:
+        raise TooLargeError(
+            f"That chart would have {marks:,} marks, and the limit is {MOST_MARKS:,}. Draw fewer "
+            "groups or columns, using filter, rollup or select."
+        )
+
+
+def ellipses(state: State, level: float, *, of_mean: bool) -> pl.DataFrame:
+    """Outlines for a state of two columns, in the groups that have one."""
+    from scipy import special
+
+    require_few(len(state) * OUTLINE)
+    moments = state.moments
+    s = moments.spread.divided(moments.n - 1)
+    require_group("ellipses", state, status := s.factor().status)
+    with np.errstate(all="ignore"):
+        squared = (
+            t2_critical(1 - level, 2, moments.n - 1) / moments.n
+            if of_mean
+            else special.chdtri(2, 1 - level)
+        )
+    angle = np.linspace(0, 2 * np.pi, OUTLINE)
+    circle = np.sqrt(squared).reshape(-1, 1, 1) * np.stack([np.cos(angle), np.sin(angle)], axis=1)
+    outline = circle @ (factorise(s.scatter).whitener @ s.scatter) + moments.mean[:, None]
+    frame = pl.DataFrame(
+        {
+            "group": np.repeat(group_names(state.keys), OUTLINE),
+            "step": np.tile(np.arange(OUTLINE), len(state)),
+            "x": outline[..., 0].ravel(),
+            "y": outline[..., 1].ravel(),
+            "mean_x": moments.mean[:, 0].repeat(OUTLINE),
+            "mean_y": moments.mean[:, 1].repeat(OUTLINE),
+        }
+    )
+    return frame.filter((status == 0).repeat(OUTLINE))
+
+
+def control_points(
+    state: State, source: Source, x: str | None, alpha: float, rows: RowKind
+) -> tuple[pl.DataFrame, float | None]:
+    """The highest row in each of a bounded number of runs, and the limit if all groups share it.
+
+    Otherwise `value` is a distance over its group's limit.
+    """
+    limits = scores.control_limit(state, alpha, rows, "separate").to_series(-2)
+    common = limits.drop_nulls().unique()
+    along = [cs.by_name(name) for name in choose_names(source.schema, x, "x")]
+    packed = [pl.struct(cs.by_name(state.keys.columns)).alias("keys")] * state.grouped
+    query = Lazy(
+        source.lazy().select(
+            scores.mahalanobis_squared(state, None, "separate", None).alias("value"),
+            *(e.alias("x") for e in along),
+            *packed,
+        )
+    )
+    points, seen, run = pl.DataFrame(), 0, 1
+    with closing(query.frames(query.schema)) as frames:
+        for frame in frames:
+            groups = (
+                positions(state.keys, frame["keys"].struct.unnest())
+                if state.grouped
+                else np.zeros(len(frame), int)
+            )
+            limit = limits.gather(np.maximum(groups, 0))
+            new = frame.with_row_index("row").select(
+                pl.col("row").cast(pl.Int64) + seen,
+                x=pl.col("x") if along else pl.col("row").cast(pl.Int64) + seen,
+                value=pl.col("value") / (1 if len(common) == 1 else limit),
+                alarms=(pl.col("value") > limit).cast(pl.Int64),
+            )
+            seen += len(frame)
+            while seen > run * CHART_BINS:
+                run *= 2
+            highest = pl.col("row", "x", "value").get(pl.col("value").arg_max())
+            points = (
+                pl.concat([points, new.drop_nulls("value")])
+                .group_by(bin=pl.col("row") // run)
+                .agg(highest, pl.sum("alarms"))
+                .drop("bin")
+            )
+    _require_points(points)
+    return points.sort("row"), common.item() if len(common) == 1 else None
+
+
+def quantile_points(state: State, source: Source) -> pl.DataFrame:
+    """Observed squared distances against χ² quantiles, most densely in the upper tail."""
+    from scipy import special
+
+    d2 = scores.mahalanobis_squared(state, None, "separate", None).alias("observed")
+    level = (pl.col("observed").clip(1e-12).log() * LOG_BINS).floor()
+    bins = (
+        source.lazy()
+        .select(d2)
+        .drop_nulls()
+        .group_by(level.alias("bin"))
+        .agg(pl.max("observed"), pl.len().cast(pl.Int64))
+    )
+    counted = bins.collect(engine="streaming").sort("bin")
+    _require_points(counted)
+    rank = counted["len"].cum_sum().to_numpy()
+    expected = special.chdtri(len(state.columns), (rank[-1] - rank + 0.5) / rank[-1])
+    _, spaced = np.unique(np.floor(expected / expected[-1] * QUANTILES), return_index=True)
+    return pl.DataFrame(
+        {"expected": expected[spaced], "observed": counted["observed"].gather(spaced)}
+    )
+
+
+def _require_points(points: pl.DataFrame) -> None:
+    if points.is_empty():
+        raise TooFewRowsError(
+            "No row could be scored: each has a gap or an unseen key, or there are none."
+        )

@@ -1,0 +1,52 @@
+"""A batch's rows less their groups' means, in stacks that NumPy can multiply."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.core.arrays import Array, Floats, Ints, by_length
+from polars_mvn.scan.batch import Batch
+from polars_mvn.state.keys import partition
+
+# A stack and its product should stay in cache, yet have enough rows to repay reading a matrix.
+STACK_VALUES, LEAST_ROWS = 1 << 16, 1 << 9
+
+
+class Stack(NamedTuple):
+    """`values` (k, length, p) of the k `groups`, from the batch's k·length `rows`."""
+
+    groups: Ints
+    rows: Ints | slice
+    values: Floats
+
+
+def deviations(batch: Batch, ids: Array, mean: Floats, residual: Floats) -> Iterator[Stack]:
+    """Every row whose id is not negative, less row `id` of the two-float means."""
+    p, exact = batch.p, all(column.low is None for column in batch.columns)
+    for groups, rows in _stacks(ids, max(STACK_VALUES // p, LEAST_ROWS), p):
+        values = batch.matrix(rows).reshape(len(groups), -1, p)
+        values -= mean[groups, None]
+        if not exact:
+            values += batch.matrix(rows, low=True).reshape(values.shape)
+        values -= residual[groups, None]
+        yield Stack(groups, rows, values)
+
+
+def _stacks(ids: Array, step: int, p: int) -> Iterator[tuple[Ints, Ints | slice]]:
+    if len(ids) and ids.min() == ids.max() >= 0:
+        yield from ((ids[:1], slice(start, start + step)) for start in range(0, len(ids), step))
+        return
+    distinct, order, counts = partition(pl.DataFrame({"id": ids}), len(ids))
+    known = distinct.to_series().to_numpy()
+    skipped = int(np.searchsorted(known, 0))
+    for runs, members in by_length(order[counts[:skipped].sum() :], counts[skipped:]):
+        # Each group in a stack also brings a matrix, as large as p rows.
+        across = max(1, step // max(members.shape[1], p))
+        for i in range(0, len(runs), across):
+            for j in range(0, members.shape[1], step):
+                yield (
+                    known[skipped + runs[i : i + across]],
+                    members[i : i + across, j : j + step].ravel(),
+                )

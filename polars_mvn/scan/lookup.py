@@ -1,0 +1,56 @@
+"""Finding each row's group among those of a fit."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.core.arrays import Array
+from polars_mvn.scan.batch import Batch, Key
+from polars_mvn.scan.kernels.choice import LEDGER
+from polars_mvn.state.keys import aligned, positions
+
+if TYPE_CHECKING:
+    from polars_mvn.scan.kernels.tables import GroupIds
+
+# What a join costs for each row of either side.
+JOIN_NANOSECONDS = 20
+
+
+class Lookup:
+    """Safe to call from several threads."""
+
+    def __init__(self, keys: pl.DataFrame) -> None:
+        self._keys = keys
+        self._tables: dict[tuple[pl.DataType, ...], GroupIds] = {}
+
+    def ids(self, batch: Batch) -> Array:
+        """(rows,) in int32, with −1 for a key that the fit has not seen."""
+        if not self._keys.width or not self._keys.height:
+            return np.full(len(batch), -bool(self._keys.width), np.int32)
+        if LEDGER.repays(JOIN_NANOSECONDS * (len(batch) + self._keys.height)):
+            from polars_mvn.scan.kernels.tables import Collision
+
+            with suppress(Collision):
+                return self._from_table(batch)
+        return positions(self._keys, batch.key_frame()).astype(np.int32)
+
+    def _from_table(self, batch: Batch) -> Array:
+        from polars_mvn.scan.kernels.tables import GroupIds
+
+        empty = pl.DataFrame([key.values.clear() for key in batch.keys])
+        dtypes = tuple(aligned([self._keys.clear(), empty])[0].dtypes)
+        if (table := self._tables.get(dtypes)) is None:
+            known = [
+                Key(key.cast(dtype).rechunk())
+                for key, dtype in zip(self._keys, dtypes, strict=True)
+            ]
+            table = GroupIds(known)
+            table.ids(known, self._keys.height, grow=True)
+            self._tables[dtypes] = table
+        keys = [
+            Key(key.values.cast(dtype), key.codes)
+            for key, dtype in zip(batch.keys, dtypes, strict=True)
+        ]
+        return table.ids(keys, len(batch), grow=False)

@@ -1,0 +1,73 @@
+"""Patterns of missing values as further keys, so that one ordinary scan serves EM."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.core.arrays import Array, Bools
+from polars_mvn.errors import TooLargeError, listing
+from polars_mvn.scan.batch import Batch, Batcher, Key
+
+# Each pattern costs a p × p factorisation in every iteration.
+MOST_PATTERNS, MOST_PATTERN_VALUES = 100_000, 1 << 27
+
+
+def pattern_words(batch: Batch) -> Array:
+    """(words, rows) in uint64, with bit j set where column j is missing."""
+    planes = np.zeros((-(-batch.p // 8), len(batch)), np.uint8)
+    j = 0
+    for values, missing, _ in batch.columns:
+        for k, gaps in enumerate(() if missing is None else missing.T, j):
+            planes[k // 8] |= gaps.view(np.uint8) * np.uint8(1 << k % 8)
+        j += values.shape[1]
+    words = np.zeros((-(-batch.p // 64), len(batch), 8), np.uint8)
+    for byte, plane in enumerate(planes):
+        words[byte // 8, :, byte % 8] = plane
+    return words.view("<u8")[:, :, 0]
+
+
+def observed_in(words: Array, p: int) -> Bools:
+    """(rows, p) from `words` (rows, words)."""
+    octets = np.ascontiguousarray(words, "<u8").view(np.uint8)
+    return ~np.unpackbits(octets, axis=1, count=p, bitorder="little").view(bool)
+
+
+class Patterns:
+    """Adds pattern keys to batches, and refuses as soon as there are too many patterns.
+
+    Whatever lies under a missing value stays, as it reaches only its own column's moments.
+    """
+
+    def __init__(self, batcher: Batcher) -> None:
+        self._batcher, self._lock = batcher, threading.Lock()
+        self._seen: list[pl.DataFrame] = []
+        # Longer than any key's name, so as to clash with none.
+        self._prefix = "_" * max((len(key.name) for key in batcher.plan.keys), default=0)
+
+    def keyed(self, batch: Batch) -> Batch:
+        keys = [
+            pl.Series(f"{self._prefix}{i}", words) for i, words in enumerate(pattern_words(batch))
+        ]
+        limit = min(MOST_PATTERNS, MOST_PATTERN_VALUES // batch.p**2)
+        if 2**batch.p > limit:
+            distinct = pl.DataFrame(keys).unique()
+            with self._lock:
+                self._seen = [seen := pl.concat([*self._seen, distinct]).unique()]
+            if seen.height > limit:
+                self._refuse(observed_in(seen.to_numpy(), batch.p).mean(axis=0), limit)
+        return replace(batch, keys=[*batch.keys, *map(Key, keys)])
+
+    def _refuse(self, share: Array, limit: int) -> None:
+        variety, columns = share * (1 - share), self._batcher.columns
+        worst = [
+            columns[j]
+            for j in np.argsort(-variety, kind="stable")
+            if variety[j] > variety.max() / 4
+        ]
+        raise TooLargeError(
+            f"The rows have more than {limit:,} patterns of missing values, which is the limit at "
+            f"{len(columns):,} columns. Most come from gaps in {listing(worst, 20)}. Leave some of "
+            "those columns out, or drop the rows that lack them."
+        )

@@ -1,0 +1,33 @@
+"""Staying in DuckDB's SQL, from a raw table to a p-value."""
+
+import duckdb
+
+from polars_mvn.sql.distance import mahalanobis_squared
+from polars_mvn.sql.functions import FUNCTIONS
+from polars_mvn.sql.stats_macro import macro
+
+__all__ = ["macro", "mahalanobis_squared", "register"]
+
+
+def register(connection: duckdb.DuckDBPyConnection) -> None:
+    """Install the `mvn_stats` macro, and functions over its rows. Nothing is stored in the database.
+
+    >>> import duckdb
+    >>> con = duckdb.connect()
+    >>> mvn.sql.register(con)
+    >>> con.sql('''
+    ...     SELECT species, round(mvn_corr(s)[1][2], 3)
+    ...     FROM mvn_stats('iris', ['sepal_length', 'sepal_width'], group_by := ['species']) s
+    ... ''').order("species").fetchall()
+    [('setosa', 0.743), ('versicolor', 0.526), ('virginica', 0.457)]
+    """
+    connection.execute(macro(temporary=True))
+    # Functions belong to the database, so another of its connections may have made them.
+    listed = connection.execute(
+        "SELECT function_name FROM duckdb_functions() WHERE function_name LIKE 'mvn%'"
+    )
+    for name in FUNCTIONS.keys() - {name for (name,) in listed.fetchall()}:
+        function, result = FUNCTIONS[name]
+        connection.create_function(
+            name, function, None, duckdb.sqltype(result), type="arrow", null_handling="special"
+        )  # type: ignore[call-overload]

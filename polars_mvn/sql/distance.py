@@ -1,0 +1,84 @@
+"""A fit's squared distance as SQL, so that rows are scored where they are."""
+
+from collections.abc import Sequence
+
+import duckdb
+import numpy as np
+import polars as pl
+
+from polars_mvn.analyses.laws import Laws
+from polars_mvn.analyses.units import Covariance
+from polars_mvn.core.spread import Shrinkage
+from polars_mvn.core.status import Status
+from polars_mvn.errors import TooLargeError
+from polars_mvn.model.fit import Fit
+from polars_mvn.state.keys import Group
+from polars_mvn.state.selection import split_element
+
+# DuckDB takes seconds to plan an expression of this many products.
+MOST_TERMS = 50_000
+
+
+def mahalanobis_squared(
+    fit: Fit, to: Group = None, *, covariance: Covariance = "separate", shrinkage: Shrinkage = None
+) -> str:
+    """`Fit.mahalanobis_squared` as a plain SQL expression, for the row's own group or for `to`.
+
+    >>> import duckdb
+    >>> distance = mvn.sql.mahalanobis_squared(by_species)
+    >>> duckdb.sql(f"SELECT round({distance}, 3) FROM iris LIMIT 1").fetchall()
+    [(0.449,)]
+    """
+    laws = Laws.of("distances", fit._state, covariance, shrinkage, only=to)
+    groups, keys = np.flatnonzero(laws.status == Status.OK), laws.state.keys
+    if (terms := len(groups) * laws.p * (laws.p + 1) // 2) > MOST_TERMS:
+        raise TooLargeError(
+            f"That SQL would have {terms:,} terms, and the limit is {MOST_TERMS:,}. Pick a group "
+            "with to=, or score in Polars with fit.mahalanobis_squared()."
+        )
+    columns = [_column(name) for name in fit.columns]
+    cases = []
+    for g in groups:
+        wanted = keys.row(g, named=True).items() if to is None and keys.width else ()
+        tests = [
+            f"{_name(key)} IS NOT DISTINCT FROM {_constant(value, keys.schema[key])}"
+            for key, value in wanted
+        ]
+        cases.append(f"WHEN {' AND '.join(tests) or 'true'} THEN {_distance(laws, g, columns)}")
+    gap = f"coalesce(isnan({_sum([f'abs({column})' for column in columns])}), true)"
+    return f"CASE WHEN {gap} THEN NULL {' '.join(cases)} END"
+
+
+def _distance(laws: Laws, g: int, columns: list[str]) -> str:
+    moments = laws.state.moments
+    centred = [
+        f"({x} - {m:.17e} - {r:.17e})"
+        for x, m, r in zip(columns, moments.mean[g], moments.residual[g], strict=True)
+    ]
+    rows = laws.factor.whitener[laws.units[g]]
+    white = [
+        _sum([f"{rows[i, j]:.17e} * {centred[j]}" for j in range(i + 1)]) for i in range(laws.p)
+    ]
+    # An infinite value can give NaN, which DuckDB orders above infinity.
+    return f"least({_sum([f'pow({z}, 2)' for z in white])}, 'inf'::DOUBLE)"
+
+
+def _sum(terms: Sequence[str]) -> str:
+    """Balanced, since DuckDB limits an expression's depth."""
+    half = len(terms) // 2
+    return f"({_sum(terms[:half])} + {_sum(terms[half:])})" if half else terms[0]
+
+
+def _constant(value: object, dtype: pl.DataType) -> str:
+    if isinstance(value, float):
+        return f"'{value!r}'::{'FLOAT' if dtype == pl.Float32 else 'DOUBLE'}"
+    return str(duckdb.ConstantExpression(value))  # type: ignore[arg-type]
+
+
+def _column(name: str) -> str:
+    element = split_element(name)
+    return f"{_name(element[0])}[{element[1] + 1}]::DOUBLE" if element else f"{_name(name)}::DOUBLE"
+
+
+def _name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,120 @@
+"""Scalar functions over rows of statistics. They take whole rows as structs, a vector at a time."""
+
+from collections.abc import Callable
+from functools import reduce
+from inspect import signature
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from polars_mvn.analyses import estimates
+from polars_mvn.core import hotelling, likelihood
+from polars_mvn.core.arrays import Array, Floats
+from polars_mvn.core.linalg import factorise
+from polars_mvn.core.validity import covariance_fault
+from polars_mvn.errors import InputError, InputTypeError, check_choice
+from polars_mvn.scan.sources.arrow import polars_schema
+from polars_mvn.state.frames import result_frame, stored_name
+from polars_mvn.state.state import State
+from polars_mvn.state.stored import read_rows, read_values
+
+Fields = dict[str, Array]
+Vector = pa.ChunkedArray
+FUNCTIONS: dict[str, tuple[Callable[..., pa.Array], str]] = {}
+TEST = (
+    "STRUCT(t2 DOUBLE, f DOUBLE, df1 DOUBLE, df2 DOUBLE, "
+    "p_value DOUBLE, log_p_value DOUBLE, d2 DOUBLE, status VARCHAR)"
+)
+
+
+def _returning(result: str) -> Callable[[Callable[..., Fields]], Callable[..., Fields]]:
+    """List a function for DuckDB, which gets all its fields or the first. Null in, null out."""
+
+    def register(compute: Callable[..., Fields]) -> Callable[..., Fields]:
+        def function(*arguments):  # type: ignore[no-untyped-def]
+            # Annotations here would be read by DuckDB as SQL types.
+            try:
+                signature(compute).bind(*arguments)
+            except TypeError as error:
+                raise InputTypeError(f"{compute.__name__}: {error}.") from None
+            given = reduce(pc.and_, [argument.is_valid() for argument in arguments]).to_numpy()
+            if not given.any():
+                return pa.nulls(len(given))
+            with np.errstate(all="ignore"):
+                fields = compute(*(argument.filter(given) for argument in arguments))
+            frame = result_frame(pl.DataFrame(), fields)
+            values = frame.to_struct() if result == TEST else frame.to_series()
+            return values.to_arrow().take(pa.array(np.cumsum(given) - 1, mask=~given))
+
+        FUNCTIONS[compute.__name__] = function, result
+        return compute
+
+    return register
+
+
+@_returning("DOUBLE[][]")
+def mvn_cov(row: Vector) -> Fields:
+    return {"cov": estimates.cov(_state(row))}
+
+
+@_returning("DOUBLE[][]")
+def mvn_corr(row: Vector) -> Fields:
+    return {"corr": estimates.corr(_state(row))}
+
+
+@_returning("DOUBLE")
+def mvn_log_likelihood(
+    row: Vector, mean: Vector | None = None, cov: Vector | None = None
+) -> Fields:
+    moments = _state(row).moments
+    if mean is None:
+        sigma = moments.spread.divided(moments.n).factor()
+        return likelihood.log_likelihood(moments, np.zeros_like(moments.mean), sigma)
+    if cov is None:
+        raise InputTypeError("mvn_log_likelihood takes both mean and cov, or neither.")
+    matrices = _numbers(cov, "cov", moments.p, moments.p)
+    if fault := covariance_fault(matrices, np.zeros_like(moments.mean)):
+        raise InputError(f"cov is no covariance matrix: it {fault[1]}.")
+    offset = moments.offset_from(_numbers(mean, "mean", moments.p))
+    return likelihood.log_likelihood(moments, offset, factorise(matrices))
+
+
+@_returning(TEST)
+def mvn_hotelling_one_sample(row: Vector, mu: Vector) -> Fields:
+    moments = _state(row).moments
+    return hotelling.one_sample(moments, _numbers(mu, "mu", moments.p))
+
+
+@_returning(TEST)
+def mvn_hotelling_two_sample(a: Vector, b: Vector, covariance: Vector | None = None) -> Fields:
+    first, second = _state(a), _state(b)
+    kind, *others = ["pooled"] if covariance is None else covariance.unique().to_pylist()
+    check_choice("covariance", (kind, *others) if others else kind, ("pooled", "separate"))
+    for key in set(first.windowed) & set(second.windowed):
+        if not first.keys[key].equals(second.keys[key]):
+            raise InputError(
+                f"Rolling windows over {key!r} share rows, so they cannot be tested against each other."
+            )
+    return hotelling.two_sample(
+        first.moments, second.select(first.columns).moments, pooled=kind == "pooled"
+    )
+
+
+def _state(rows: Vector) -> State:
+    if not pa.types.is_struct(rows.type):
+        raise InputTypeError(
+            f"Pass a whole row of statistics by its table's alias, as in mvn_cov(s); got {rows.type}."
+        )
+    table = pa.Table.from_struct_array(rows)
+    if not stored_name("scatter", table.column_names) and stored_name(
+        "pooled_n", table.column_names
+    ):
+        raise InputError("A pooled_only fit has no scatter for each row. Open it with mvn.load.")
+    known = [name for name, dtype in polars_schema(table.schema).items() if dtype != pl.Object]
+    return read_rows(pl.DataFrame(table.select(known)))
+
+
+def _numbers(values: Vector, name: str, *shape: int) -> Floats:
+    return read_values(pl.Series(name, values), np.ones(len(values), bool), shape)

@@ -1,0 +1,109 @@
+"""The table macro `mvn_stats`: SQL that writes a query from names, and runs it.
+
+Each helper here returns SQL whose value is a piece of that query's text. Users' names enter it
+only through `_name`, which quotes an identifier, and through the list literal of `columns`.
+"""
+
+from polars_mvn.state.frames import SUFFIX
+from polars_mvn.state.stored import FIELDS, FORMAT_VERSION
+
+EPSILON, EPSILON_FLOAT = 2.0**-52, 2.0**-23
+
+
+def macro(*, temporary: bool = False) -> str:
+    """The statement that creates `mvn_stats`. It is plain SQL, for the DuckDB shell too.
+
+    >>> mvn.sql.macro().splitlines()[0]
+    'CREATE OR REPLACE MACRO mvn_stats(source, measured, group_by := []::VARCHAR[], schema := NULL)'
+    """
+    quoted = "'''' || replace(measured[i], '''', '''''') || ''''"
+    pair = _text("covar_pop(x", "least(i, j)", ", x", "greatest(i, j)", ")")
+    squares = _text("greatest(0, covar_pop(x", "i", ", x", "i", "))")
+    # Beside the source's own rounding, DuckDB's running mean leaves an error in the scatter
+    # that grows with the mean's size.
+    noise = _text(
+        "count(ok) * (pow(CASE typeof(min(raw",
+        "i",
+        f")) WHEN 'FLOAT' THEN {EPSILON_FLOAT / 2!r} ELSE {16 * EPSILON!r} END, 2) * (pow(avg(x",
+        "i",
+        "), 2) + ",
+        squares,
+        f") + {EPSILON!r} * abs(avg(x",
+        "i",
+        ")) * sqrt(",
+        squares,
+        "))",
+    )
+    fields = {
+        "n": _text("count(ok)"),
+        "n_dropped": _text("count(*) - count(ok)"),
+        "columns": _list(quoted),
+        "mean": _if_rows(_list(_text("avg(x", "i", ")"))),
+        "scatter": _list(_list(_text("coalesce(count(ok) * ", pair, ", 0)"), "j")),
+        "noise": _if_rows(_list(noise)),
+        "format_version": _text(str(FORMAT_VERSION)),
+    }
+    selected = [
+        _text(", " * (name != "n"), value, ' AS "', _field(name), '"')
+        for name, value in fields.items()
+    ]
+    # A key named like a field that is absent must not pass for it.
+    selected += [
+        f"CASE WHEN {_field(name)} = '{name}' THEN '' ELSE {_text(', NULL AS ', _field(name))} END"
+        for name in FIELDS
+        if name not in fields
+    ]
+    table = f"coalesce({_name('schema::VARCHAR')} || '.', '') || {_name('source')}"
+    query = _text(
+        "SELECT ", _keys(_text("k", "i", " AS ", _name("group_by[i]"), ", ")),
+        "", " ||\n".join(selected),
+        " FROM (SELECT *, ", _each(_text("CASE WHEN ok THEN raw", "i", "::DOUBLE END AS x", "i")),
+        " FROM (SELECT *, CASE WHEN ", _each(_text("NOT isnan(raw", "i", "::DOUBLE)"), " AND "),
+        " THEN true END AS ok FROM (SELECT ", _keys(_text("t.", _name("group_by[i]"), " AS k", "i", ", ")),
+        "", _each(_text("t.", _name("measured[i]"), " AS raw", "i")),
+        " FROM ", table, " AS t))) GROUP BY ALL",
+    )  # fmt: skip
+    return (
+        f"CREATE OR REPLACE {'TEMPORARY ' * temporary}MACRO "
+        f"mvn_stats(source, measured, group_by := []::VARCHAR[], schema := NULL)\n"
+        f"AS TABLE FROM query(CASE WHEN len(measured) > 0 THEN\n{query}\n"
+        "ELSE error('mvn_stats needs a list of at least one column.') END);"
+    )
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _text(*parts: str) -> str:
+    """Join fixed text, at the even positions, with the values of SQL at the odd ones."""
+    return " || ".join(part if i % 2 else _literal(part) for i, part in enumerate(parts) if part)
+
+
+def _name(value: str) -> str:
+    return f"""'"' || replace({value}, '"', '""') || '"'"""
+
+
+def _each(item: str, separator: str = ", ", index: str = "i", over: str = "measured") -> str:
+    items = f"list_transform(range(1, len({over}) + 1), lambda {index}: {item})"
+    return f"coalesce(list_aggregate({items}, 'string_agg', '{separator}'), '')"
+
+
+def _keys(item: str) -> str:
+    return _each(item, "", over="group_by")
+
+
+def _list(item: str, index: str = "i") -> str:
+    return _text("[", _each(item, index=index), "]")
+
+
+def _if_rows(value: str) -> str:
+    return _text("CASE WHEN count(ok) > 0 THEN ", value, " END")
+
+
+def _field(name: str) -> str:
+    """As `free_name`: one suffix more than the most that a key has on this name."""
+    clashes = f"list_filter(group_by, lambda k: regexp_full_match(lower(k), '{name}({SUFFIX})*'))"
+    return (
+        f"coalesce(list_max(list_transform({clashes}, lambda k: lower(k))) || '{SUFFIX}', '{name}')"
+    )
