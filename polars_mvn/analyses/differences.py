@@ -13,7 +13,7 @@ from polars_mvn.core.difference import difference
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.multiplicity import Adjust, adjusted, check_adjust
 from polars_mvn.core.spread import Spread
-from polars_mvn.core.status import Status, answered, flag, worst_by
+from polars_mvn.core.status import Status, answered, first_failure, flag, worst_by
 from polars_mvn.core.tails import f_tail, t_critical
 from polars_mvn.errors import InputTypeError, check_probability
 from polars_mvn.state.frames import long_frame, text
@@ -88,12 +88,11 @@ def _compare(
     )
 
     short = (a.n == 0) | (b.n == 0) | np.any([~(share.dof > 0) for share in gap.shares], axis=0)
-    whole = np.where(gap.status, gap.status, flag(short, Status.TOO_FEW_ROWS))[:, None]
+    whole = first_failure(gap.status, flag(short, Status.TOO_FEW_ROWS))[:, None]
     constant = flag(
         variance <= np.sum([share.noise for share in gap.shares], axis=0), Status.SINGULAR
     )
-    status = np.where(
-        whole,
+    status = first_failure(
         whole,
         np.maximum(constant, flag(~np.isfinite(estimate + variance), Status.NON_FINITE)),
     )

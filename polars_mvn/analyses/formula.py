@@ -26,7 +26,7 @@ class Term(NamedTuple):
 
 def parse(formula: str, keys: Sequence[str]) -> list[Term]:
     """The terms other than the intercept, in R's order."""
-    from formulaic import Formula
+    from formulaic import Formula, SimpleFormula
     from formulaic.errors import FormulaicError
 
     hint = "Give the right-hand side only, such as 'a * b', with backticks around unusual names."
@@ -36,11 +36,11 @@ def parse(formula: str, keys: Sequence[str]) -> list[Term]:
         raise InputError(
             f"Cannot parse the formula {formula!r}: {str(error).splitlines()[0]} {hint}"
         ) from None
-    if hasattr(parsed, "lhs") or hasattr(parsed, "root"):
+    if not isinstance(parsed, SimpleFormula):
         raise InputError(
             f"The responses are the fitted columns, so {formula!r} has too many parts. {hint}"
         )
-    factors = [[factor.expr for factor in term.factors] for term in parsed]  # type: ignore[attr-defined]
+    factors = [[factor.expr for factor in term.factors] for term in parsed]
     if factors[:1] != [["1"]]:
         raise InputError(f"The model must keep its intercept; got {formula!r}.")
     if unknown := sorted({name for term in factors[1:] for name in term} - set(keys)):

@@ -10,7 +10,7 @@ from polars_mvn.analyses.hypotheses import Model, SsType, linear_model
 from polars_mvn.core.arrays import Array, blockwise, diagonal
 from polars_mvn.core.linalg import congruent, eigenvalues
 from polars_mvn.core.manova import TESTS
-from polars_mvn.core.status import Status, answered, flag
+from polars_mvn.core.status import Status, answered, first_failure, flag
 from polars_mvn.core.structure import epsilons
 from polars_mvn.core.tails import f_tail
 from polars_mvn.errors import InputError
@@ -44,7 +44,7 @@ def manova(
         tests = [test(roots, np.array(p), df[rows], error.dof[:, None] - q) for test in TESTS]
         fields = {name: np.stack([test[name] for test in tests], axis=2) for name in tests[0]}
         status = np.maximum(known[rows], factor.status[:, None])[:, :, None]
-        status = np.where(status, status, flag(fields["df2"] <= 0, Status.TOO_FEW_ROWS))
+        status = first_failure(status, flag(fields["df2"] <= 0, Status.TOO_FEW_ROWS))
         effect, tail = fields.pop("effect_size"), f_tail(fields["f"], fields["df1"], fields["df2"])
         return answered(status, **fields, **tail, effect_size=effect)
 

@@ -11,7 +11,7 @@ from polars_mvn.core.arrays import Array, Ints, ranks
 from polars_mvn.core.memory import require_memory
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, TooFewRowsError, check_choice
-from polars_mvn.state.frames import free_name, labels
+from polars_mvn.state.frames import labels, result_frame
 from polars_mvn.state.keys import Group, rows_of
 from polars_mvn.state.strata import Strata
 
@@ -74,13 +74,8 @@ class Pairs:
         """The `within` keys, `group_a` and `group_b`."""
         within = rows_of(self.strata.keys, self.stratum)
         # A group is absent only if it was asked for by name, so any other row has its label.
-        sides = [
-            labels(self.strata.levels, np.where(side < 0, side.max(), side)).alias(
-                free_name(name, within.columns)
-            )
-            for name, side in (("group_a", self.a), ("group_b", self.b))
-        ]
-        return pl.DataFrame(within.get_columns() + sides)
+        a, b = (labels(self.strata.levels, np.where(g < 0, g.max(), g)) for g in (self.a, self.b))
+        return result_frame(within, {"group_a": a, "group_b": b})
 
     @property
     def counts(self) -> dict[str, Array]:

@@ -7,7 +7,7 @@ from polars_mvn.analyses.incomplete import Completed
 from polars_mvn.core.arrays import BLOCK_VALUES, Floats
 from polars_mvn.core.em import completion
 from polars_mvn.core.linalg import factorise
-from polars_mvn.core.status import Status, answered, flag
+from polars_mvn.core.status import Status, answered, first_failure, flag
 from polars_mvn.core.tails import chi2_tail
 from polars_mvn.errors import InputError
 from polars_mvn.scan.batch import Batch
@@ -16,7 +16,7 @@ from polars_mvn.scan.lookup import Lookup
 from polars_mvn.scan.patterns import observed_in, pattern_words
 from polars_mvn.scan.rows import row_expression
 from polars_mvn.state.frames import floats, result_frame, text
-from polars_mvn.state.keys import index, rows_of
+from polars_mvn.state.keys import frame_of, index, rows_of
 
 
 def covariance(fit: Completed) -> Floats:
@@ -47,7 +47,7 @@ def patterns(fit: Completed) -> pl.DataFrame:
 def little(fit: Completed) -> pl.DataFrame:
     cells, state = fit.cells, fit.state
     df = np.bincount(cells.group, cells.observed.sum(axis=1), len(state)) - len(state.columns)
-    status = np.where(fit.status, fit.status, flag(df <= 0, Status.NOT_IDENTIFIED))
+    status = first_failure(fit.status, flag(df <= 0, Status.NOT_IDENTIFIED))
     if status.all():
         raise InputError(
             "Little's test compares patterns of missing values, and no group with estimates has two."
@@ -90,9 +90,7 @@ def impute(fit: Completed) -> pl.Expr:
                     values[:, rows] = np.where(
                         hidden[:, rows], expected.reshape(-1, p).T, values[:, rows]
                     )
-        return pl.DataFrame(
-            [floats(row).alias(name) for name, row in zip(state.columns, values, strict=True)]
-        ).to_struct()
+        return frame_of(state.columns, map(floats, values)).to_struct()
 
     return row_expression(
         "imputed",

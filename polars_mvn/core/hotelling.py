@@ -6,7 +6,7 @@ from polars_mvn.core.arrays import Array, Floats, diagonal
 from polars_mvn.core.difference import difference
 from polars_mvn.core.linalg import Factor, dot, trace_of_product
 from polars_mvn.core.moments import Moments
-from polars_mvn.core.status import Codes, answered
+from polars_mvn.core.status import Codes, answered, first_failure
 from polars_mvn.core.tails import f_critical, f_tail
 
 
@@ -41,8 +41,9 @@ def separate_two_sample(a: Moments, b: Moments, covariates: int = 0) -> dict[str
     trace, square = diagonal(first).sum(axis=1), trace_of_product(first, first)
     spread = (square + trace**2) / gap.shares[0].dof
     spread += (p - 2 * trace + square + (p - trace) ** 2) / gap.shares[1].dof
-    status = np.where(gap.status, gap.status, factor.status)
-    status = np.maximum.reduce([status, a.usable(a.p + 1), b.usable(a.p + 1)])
+    status = first_failure(
+        np.maximum(a.usable(a.p + 1), b.usable(a.p + 1)), gap.status, factor.status
+    )
     return calibrated(t2, t2 * (1 / a.n + 1 / b.n), p, (p + p * p) / spread, status)
 
 

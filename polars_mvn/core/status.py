@@ -1,6 +1,7 @@
 """Why a group has no answer."""
 
 from enum import IntEnum
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,11 @@ STATUS_NAMES = [status.name.lower() for status in Status]
 def flag(condition: Bools, status: Status) -> Codes:
     """`status` where `condition` holds, otherwise OK."""
     return condition.astype(np.uint8) * np.uint8(status)
+
+
+def first_failure(*stages: Codes) -> Codes:
+    """The status of the earliest stage that failed, since later ones only inherit its NaN."""
+    return reduce(lambda earlier, later: np.where(earlier, earlier, later), stages)
 
 
 def worst_by(status: Codes, ids: Ints, size: int) -> Codes:

@@ -15,7 +15,7 @@ from polars_mvn.core.outliers import RowKind
 from polars_mvn.errors import InputError, check_choice, check_probability
 from polars_mvn.plot import points
 from polars_mvn.scan.sources.opening import Data, open_source
-from polars_mvn.state.frames import stored_name
+from polars_mvn.state.frames import result_frame, stored_name
 from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
@@ -122,8 +122,9 @@ class Plots:
             for name in ("variable", *names, "group_a")
         )
         keys = found[:, : found.get_column_index(group.name)]
-        keys = pl.DataFrame(
-            [*keys, *(group.struct.unnest() if group.dtype == pl.Struct else [group])]
+        keys = result_frame(
+            keys,
+            dict(group.struct.unnest().to_dict()) if group.dtype == pl.Struct else {"group": group},
         )
         data = pl.DataFrame(
             {

@@ -17,18 +17,19 @@ from polars_mvn.scan.plan import Column, Plan, element_count, require_numeric
 from polars_mvn.scan.sources.base import Chunk
 from polars_mvn.scan.text import undecided
 from polars_mvn.state.combine import require_countable
-from polars_mvn.state.keys import TEXT, common_dtype
+from polars_mvn.state.keys import TEXT, common_dtype, frame_of, unnamed
 from polars_mvn.state.selection import element_name, require_distinct
 
 
 class Key(NamedTuple):
-    """A key's `values` row by row; or, given `codes`, a dictionary that they index."""
+    """A key's unnamed `values` row by row; or, given `codes`, a dictionary that they index."""
 
+    name: str
     values: pl.Series
     codes: Array | None = None
 
     def decoded(self) -> pl.Series:
-        return self.values if self.codes is None else self.values.gather(self.codes)
+        return self.values if self.codes is None else self.values[self.codes]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Batch:
         return sum(column.values.shape[1] for column in self.columns)
 
     def key_frame(self) -> pl.DataFrame:
-        return pl.DataFrame([key.decoded() for key in self.keys])
+        return frame_of((key.name for key in self.keys), (key.decoded() for key in self.keys))
 
     def matrix(self, rows: Ints | slice = slice(None), *, low: bool = False) -> Floats:
         """A new array (len(rows), p) of the values, or of their `low` parts."""
@@ -133,7 +134,7 @@ class Batcher:
 
     def _learn_widths(self, frame: pl.DataFrame) -> None:
         for j, column in enumerate(self.plan.measured):
-            if self._widths[j] is None and (lists := frame[column.slot]).dtype.is_nested():
+            if self._widths[j] is None and (lists := unnamed(frame, column.slot)).dtype.is_nested():
                 self._widths[j] = next((len(row) for row in lists.drop_nulls().head(1)), None)
 
     def _batch(self, chunk: Chunk) -> Batch:
@@ -142,7 +143,7 @@ class Batcher:
             weights, holes[self.plan.weight.name] = _weights(chunk, self.plan.weight)
             if not weights.all():
                 # A row of weight zero stands for no row at all.
-                return self._batch(replace(chunk, frame=chunk.frame.filter(weights > 0)))
+                return self._batch(replace(chunk, frame=chunk.frame[np.flatnonzero(weights)]))
         columns = []
         for column, width, dtypes in zip(
             self.plan.measured, self._known_widths(), self._dtypes, strict=True
@@ -180,7 +181,7 @@ class Batcher:
 
 
 def _key(chunk: Chunk, key: Column) -> Key:
-    series, codes = chunk.frame.get_column(key.slot), None
+    series, codes = unnamed(chunk.frame, key.slot), None
     if key.slot in chunk.dictionaries:
         series, codes = chunk.dictionaries[key.slot], series.to_numpy()
     if series.dtype != key.dtype:
@@ -196,7 +197,7 @@ def _key(chunk: Chunk, key: Column) -> Key:
                 "apart and merge the fits."
             ) from None
         series = cast
-    return Key(series.alias(key.name), codes)
+    return Key(key.name, series, codes)
 
 
 def _weights(chunk: Chunk, column: Column) -> tuple[Floats, Bools | None]:

@@ -7,6 +7,7 @@ from polars_mvn.scan.batch import Batcher
 from polars_mvn.scan.fitting import checked, scan
 from polars_mvn.scan.plan import Plan, element_count
 from polars_mvn.scan.sources.base import Source
+from polars_mvn.state.keys import conformed
 from polars_mvn.state.state import State
 from polars_mvn.state.stored import to_stats
 
@@ -28,7 +29,7 @@ def deferred_stats(
         stats = to_stats(
             checked(scan(source, Batcher(plan), pooled_only=pooled_only, progress=progress))
         )
-        return pl.DataFrame([column.cast(schema[column.name]) for column in stats])
+        return conformed(stats, schema)
 
     return pl.defer(run, schema=schema)
 

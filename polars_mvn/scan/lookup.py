@@ -39,18 +39,18 @@ class Lookup:
     def _from_table(self, batch: Batch) -> Array:
         from polars_mvn.scan.kernels.tables import GroupIds
 
-        empty = pl.DataFrame([key.values.clear() for key in batch.keys])
+        empty = pl.DataFrame(schema={key.name: key.values.dtype for key in batch.keys})
         dtypes = tuple(aligned([self._keys.clear(), empty])[0].dtypes)
         if (table := self._tables.get(dtypes)) is None:
             known = [
-                Key(key.cast(dtype).rechunk())
+                Key(key.name, key.alias("").cast(dtype).rechunk())
                 for key, dtype in zip(self._keys, dtypes, strict=True)
             ]
             table = GroupIds(known)
             table.ids(known, self._keys.height, grow=True)
             self._tables[dtypes] = table
         keys = [
-            Key(key.values.cast(dtype), key.codes)
+            key._replace(values=key.values.cast(dtype))
             for key, dtype in zip(batch.keys, dtypes, strict=True)
         ]
         return table.ids(keys, len(batch), grow=False)

@@ -40,9 +40,9 @@ class Numbers(NamedTuple):
 
 def to_numbers(series: pl.Series, width: int = 1) -> Numbers:
     """`width` is the length of an embedding."""
-    rows, dtype = len(series), series.dtype
+    rows, dtype, name, series = len(series), series.dtype, series.name, series.alias("")
     if dtype.is_nested() or width != 1:
-        series = _elements(series, width)
+        series = _elements(series, name, width)
         dtype = series.dtype
     low = None
     if type(dtype) not in NATIVE and not _is_whole(dtype):
@@ -96,14 +96,14 @@ def _exact_integers(series: pl.Series) -> tuple[pl.Series, Floats | None]:
     ends = (series.min(), series.max())
     if all(abs(end) <= EXACT_INTEGERS for end in ends if isinstance(end, int)):
         return series.cast(pl.Int64), None
-    rest = series % LOW_BITS
+    rest = series % pl.Series([LOW_BITS], dtype=series.dtype)
     value, low = two_sum(
         (series - rest).cast(pl.Float64).to_numpy(), rest.cast(pl.Float64).to_numpy()
     )
     return pl.Series(value), low
 
 
-def _elements(series: pl.Series, width: int) -> pl.Series:
+def _elements(series: pl.Series, name: str, width: int) -> pl.Series:
     """An embedding's elements in row order; a null row gives `width` nulls."""
     if series.dtype == pl.Null:
         return pl.repeat(None, len(series) * width, dtype=pl.Float64, eager=True)
@@ -113,7 +113,7 @@ def _elements(series: pl.Series, width: int) -> pl.Series:
         lengths = {series.dtype.size if isinstance(series.dtype, pl.Array) else 1}
     if lengths - {width}:
         raise InputError(
-            f"The column {series.name!r} must hold lists of one length, {width}; found length "
+            f"The column {name!r} must hold lists of one length, {width}; found length "
             f"{listing(lengths - {width})}. Filter those rows out, or leave it out with columns=."
         )
     if not series.has_nulls():

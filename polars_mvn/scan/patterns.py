@@ -48,16 +48,17 @@ class Patterns:
 
     def keyed(self, batch: Batch) -> Batch:
         keys = [
-            pl.Series(f"{self._prefix}{i}", words) for i, words in enumerate(pattern_words(batch))
+            Key(f"{self._prefix}{i}", pl.Series(words))
+            for i, words in enumerate(pattern_words(batch))
         ]
         limit = min(MOST_PATTERNS, MOST_PATTERN_VALUES // batch.p**2)
         if 2**batch.p > limit:
-            distinct = pl.DataFrame(keys).unique()
+            distinct = replace(batch, keys=keys).key_frame().unique()
             with self._lock:
                 self._seen = [seen := pl.concat([*self._seen, distinct]).unique()]
             if seen.height > limit:
                 self._refuse(observed_in(seen.to_numpy(), batch.p).mean(axis=0), limit)
-        return replace(batch, keys=[*batch.keys, *map(Key, keys)])
+        return replace(batch, keys=[*batch.keys, *keys])
 
     def _refuse(self, share: Array, limit: int) -> None:
         variety, columns = share * (1 - share), self._batcher.columns

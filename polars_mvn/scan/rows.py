@@ -14,6 +14,7 @@ from polars_mvn.errors import InputError, NotFoundError
 from polars_mvn.scan.batch import Batch, Key
 from polars_mvn.scan.numbers import Numbers, to_numbers
 from polars_mvn.scan.plan import Column, element_count, require_numeric
+from polars_mvn.state.keys import unnamed
 from polars_mvn.state.selection import split_element
 
 # A batch is split among threads only into parts this many times the usual block.
@@ -67,7 +68,7 @@ def _batch(frame: pl.DataFrame, columns: Sequence[str], keys: Sequence[str]) -> 
     gaps = [gap for column in numbers if (gap := column.gaps) is not None]
     return Batch(
         numbers,
-        [Key(frame.get_column(key)) for key in keys],
+        [Key(key, unnamed(frame, key)) for key in keys],
         reduce(np.logical_or, gaps) if gaps else None,
     )
 
@@ -76,7 +77,7 @@ def _elements(series: pl.Series, at: list[int], fitted: list[int]) -> Numbers:
     """Elements `at` of an embedding, of which the fit has those in `fitted`."""
     least = max(fitted) + 1
     width = element_count(series.dtype) or next(
-        (len(row) for row in series.drop_nulls().head(1)), least
+        (len(row) for row in series.alias("").drop_nulls().head(1)), least
     )
     if width < least or (width > least == len(fitted)):
         raise InputError(

@@ -14,7 +14,7 @@ from polars_mvn.core.threads import thread_count
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.kernels import blas, choice
 from polars_mvn.state.combine import Part, combine, require_state_memory
-from polars_mvn.state.keys import detached, partition
+from polars_mvn.state.keys import detached, frame_of, partition
 
 if TYPE_CHECKING:
     from polars_mvn.scan.kernels.compiled import Accumulator
@@ -54,7 +54,7 @@ class Summary:
         ):
             return
         if len(batch) != self._expected_rows:
-            keys = pl.DataFrame([detached(key) for key in keys])
+            keys = frame_of(keys.columns, map(detached, keys))
         self._collect(
             Part.of(keys, blas.summarise(batch, order, counts, pooled_only=self._pooled_only))
         )

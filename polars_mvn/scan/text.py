@@ -5,25 +5,30 @@ import polars as pl
 from polars_mvn.errors import InputTypeError, listing
 
 SAMPLE = 200
-MARKERS = r"(?i)^(|[-–—.?*]+|#?n[./]?a\.?|n\.?d\.?|nan|null|none|nil|missing|unknown|\\n|<na>|#[a-z/0]+[!?])$"
+MARKERS = (
+    r"(?i)^(|[-–—.?*]+|#?n[./]?a\.?|n\.?d\.?|nan|null|none|nil|missing|unknown"
+    r"|\\n|<na>|#[a-z/0]+[!?])$"
+)
 _DIGITS = r"(\d{1,3}([.,'’\s]\d{3})+([.,]\d+)?|\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?"
 # Signs, brackets, currency, a detection limit before the digits; a per cent or a unit after.
-NUMBER = rf"^(=?['\"])?[<>≤≥~(]?\s?[-+−]?\s?\p{{Sc}}?\s?[-−]?({_DIGITS}|(?i:inf))(\s?[%)\p{{Sc}}]|[-\"]|\s[\p{{L}}°/]{{1,4}})?$"
+_BEFORE = r"(=?['\"])?[<>≤≥~(]?\s?[-+−]?\s?\p{Sc}?\s?[-−]?"
+_AFTER = r"(\s?[%)\p{Sc}]|[-\"]|\s[\p{L}°/]{1,4})?"
+NUMBER = f"^{_BEFORE}({_DIGITS}|(?i:inf)){_AFTER}$"
 
 
 def undecided(columns: list[pl.Series]) -> list[str]:
     """The text columns that show no value yet. Raises for those that hold mostly numbers."""
     waiting, found = [], {}
-    for column in columns:
+    for name, column in ((column.name, column.alias("")) for column in columns):
         values = _first_values(column.head(SAMPLE))
         if values.is_empty() and len(column) > SAMPLE:
             values = _first_values(column)
         if values.is_empty():
-            waiting.append(column.name)
+            waiting.append(name)
         elif 2 * values.str.contains(NUMBER).sum() > len(values):
             culprits = column.filter(column.cast(pl.Float64, strict=False).is_null()).drop_nulls()
             shown = pl.concat([values.head(2), culprits.head(SAMPLE)]).unique(maintain_order=True)
-            found[column.name] = listing(shown.head(4))
+            found[name] = listing(shown.head(4))
     if found:
         raise InputTypeError(
             "Numbers arrived as text in "

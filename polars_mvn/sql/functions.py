@@ -17,6 +17,7 @@ from polars_mvn.core.validity import covariance_fault
 from polars_mvn.errors import InputError, InputTypeError, check_choice
 from polars_mvn.scan.sources.arrow import polars_schema
 from polars_mvn.state.frames import result_frame, stored_name
+from polars_mvn.state.keys import frame_of
 from polars_mvn.state.state import State
 from polars_mvn.state.stored import read_rows, read_values
 
@@ -113,7 +114,7 @@ def _state(rows: Vector) -> State:
     ):
         raise InputError("A pooled_only fit has no scatter for each row. Open it with mvn.load.")
     known = [name for name, dtype in polars_schema(table.schema).items() if dtype != pl.Object]
-    return read_rows(pl.DataFrame(table.select(known)))
+    return read_rows(frame_of(known, (pl.Series(table[name]) for name in known)))
 
 
 def _numbers(values: Vector, name: str, *shape: int) -> Floats:

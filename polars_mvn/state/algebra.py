@@ -107,7 +107,7 @@ def rolling(state: State, key: str, period: str | int | timedelta) -> State:
     (key,) = choose_names(state.keys.schema, key, "rolling")
     others = [name for name in state.keys.columns if name != key]
     state.require_disjoint(others)
-    along = state.keys.get_column(key)
+    along = group_keys.unnamed(state.keys, key)
     if not (along.dtype.is_integer() or along.dtype in (pl.Date, pl.Datetime)):
         raise InputTypeError(f"rolling needs a date or integer key; {key!r} is {along.dtype}.")
     if along.has_nulls():

@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_mvn.core.arrays import Array, Ints
 from polars_mvn.core.status import STATUS_NAMES
-from polars_mvn.state.keys import rows_of
+from polars_mvn.state.keys import frame_of, rows_of
 
 Field = Array | pl.Series | str
 SUFFIX = "_mvn"
@@ -18,10 +18,10 @@ def result_frame(keys: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFram
     """The keys, then each field. NaN becomes null, and `status` codes become their names."""
     size = next(len(values) for values in fields.values() if not isinstance(values, str))
     taken = keys.columns
-    results = [
-        _series(name, values, size).alias(free_name(name, taken)) for name, values in fields.items()
-    ]
-    return pl.DataFrame(keys.get_columns() + results)
+    results = [_series(name, values, size) for name, values in fields.items()]
+    return frame_of(
+        taken + [free_name(name, taken) for name in fields], keys.get_columns() + results
+    )
 
 
 def long_frame(
@@ -37,7 +37,7 @@ def long_frame(
         if isinstance(values, str):
             return values
         if isinstance(values, pl.Series):
-            return values.gather(np.tile(np.arange(each, dtype=np.uint32), groups))
+            return values[np.tile(np.arange(each, dtype=np.uint32), groups)]
         return (
             np.repeat(values, each)
             if values.ndim == 1
@@ -72,8 +72,7 @@ def floats(values: Array) -> pl.Series:
 
 def struct_of(names: Sequence[str], values: Array, absent: Array) -> pl.Series:
     """A struct with a field for each row of `values`, null where `absent`."""
-    fields = [pl.Series(name, row) for name, row in zip(names, values, strict=True)]
-    return null_where(pl.DataFrame(fields).to_struct(), absent)
+    return null_where(frame_of(names, map(pl.Series, values)).to_struct(), absent)
 
 
 def null_where(series: pl.Series, absent: Array) -> pl.Series:
@@ -85,7 +84,7 @@ def null_where(series: pl.Series, absent: Array) -> pl.Series:
 def labels(keys: pl.DataFrame, rows: Ints | None = None) -> pl.Series:
     """One column that identifies groups: the key itself, or a struct of several."""
     keys = keys if rows is None else rows_of(keys, rows)
-    return keys.to_series() if keys.width == 1 else keys.to_struct()
+    return keys.to_series().alias("") if keys.width == 1 else keys.to_struct()
 
 
 def text(values: Sequence[str]) -> pl.Series:
@@ -98,7 +97,7 @@ def _series(name: str, values: Field, size: int) -> pl.Series:
     if isinstance(values, str):
         return text([values]).new_from_index(0, size)
     if name == "status" and values.dtype == np.uint8:
-        return _STATUS.gather(values.astype(np.uint32))
+        return _STATUS[values.astype(np.uint32)]
     if values.ndim == 1:
         return floats(values) if values.dtype.kind == "f" else pl.Series(values)
     absent = np.isnan(values[(slice(None), *[0] * (values.ndim - 1))])

@@ -1,9 +1,10 @@
 """Frames of group keys: partitioning, aligning, and finding a group by its values.
 
-Polars reads names such as `*` and `^a$` as patterns, so queries here run on positional names.
+Polars reads names such as `*` and `^a$` as patterns, even in the methods of a Series that has
+one. So work runs on columns without their names, and `frame_of` puts the names back.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,14 @@ from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
 # A key's value; or for several keys a tuple of values, or a mapping by key name.
 Group = Any
 TEXT = (pl.String, pl.Categorical, pl.Enum)
+
+
+def frame_of(names: Iterable[str], columns: Iterable[pl.Series]) -> pl.DataFrame:
+    return pl.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def unnamed(frame: pl.DataFrame, name: str) -> pl.Series:
+    return frame.get_column(name).alias("")
 
 
 def partition(keys: pl.DataFrame, height: int) -> tuple[pl.DataFrame, Ints, Ints]:
@@ -35,7 +44,7 @@ def partition(keys: pl.DataFrame, height: int) -> tuple[pl.DataFrame, Ints, Ints
     )
     *distinct, rows = grouped.get_columns()
     return (
-        pl.DataFrame([key.alias(name) for key, name in zip(distinct, keys.columns, strict=True)]),
+        frame_of(keys.columns, distinct),
         rows.explode(empty_as_null=False).to_numpy().astype(np.int64),
         rows.list.len().to_numpy().astype(np.int64),
     )
@@ -59,22 +68,22 @@ def positions(known: pl.DataFrame, wanted: pl.DataFrame) -> Ints:
 
 
 def positional(keys: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame([key.alias(str(i)) for i, key in enumerate(keys.get_columns())])
+    return frame_of(map(str, range(keys.width)), keys.get_columns())
 
 
 def subset(keys: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-    return pl.DataFrame([keys.get_column(name) for name in names])
+    return frame_of(names, map(keys.get_column, names))
 
 
 def rows_of(keys: pl.DataFrame, rows: Ints) -> pl.DataFrame:
-    return pl.DataFrame([key.gather(rows) for key in keys.get_columns()])
+    return keys[rows] if keys.width else keys
 
 
 def detached(key: pl.Series) -> pl.Series:
     """A copy of a few keys that no longer keeps alive all the text they were picked from."""
     if key.dtype not in (pl.String, pl.Binary) and not key.dtype.is_nested():
         return key
-    return pl.read_ipc_stream(key.to_frame().write_ipc_stream(None).getvalue()).to_series()
+    return pl.read_ipc_stream(key.to_frame("key").write_ipc_stream(None).getvalue()).to_series()
 
 
 def aligned(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
@@ -83,7 +92,12 @@ def aligned(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     if all(frame.schema == frames[0].schema for frame in frames):
         return list(frames)
     dtypes = {name: common_dtype(name, [frame.schema[name] for frame in frames]) for name in names}
-    return [pl.DataFrame([frame[name].cast(dtypes[name]) for name in names]) for frame in frames]
+    return [conformed(frame, dtypes) for frame in frames]
+
+
+def conformed(frame: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """Those columns of `frame`, in those dtypes."""
+    return frame_of(dtypes, (unnamed(frame, name).cast(dtype) for name, dtype in dtypes.items()))
 
 
 def common_dtype(name: str, dtypes: Sequence[pl.DataType]) -> pl.DataType:
@@ -110,13 +124,13 @@ def matching(keys: pl.DataFrame, group: Group) -> Bools:
     wanted = group_values(keys.columns, group)
     found = np.ones(keys.height, bool)
     for name, value in wanted.items():
-        key = keys.get_column(name)
+        key = unnamed(keys, name)
         try:
             found &= key.eq_missing(pl.Series([value], dtype=_literal_dtype(key, value))).to_numpy()
         except (pl.exceptions.PolarsError, TypeError, ValueError, NotImplementedError):
             found[:] = False
     if not found.any():
-        known = subset(keys, list(wanted)).unique(maintain_order=True)
+        known = positional(subset(keys, list(wanted))).unique(maintain_order=True)
         shown = [row[0] if len(row) == 1 else row for row in known.head(12).rows()]
         more = f" and {known.height - len(shown):,} more" if known.height > len(shown) else ""
         raise NotFoundError(

@@ -9,7 +9,7 @@ import polars as pl
 from polars_mvn.core.arrays import Ints
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, NotFoundError, listing
-from polars_mvn.state.keys import describe, rows_of
+from polars_mvn.state.keys import describe, rows_of, unnamed
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class State:
     def require_disjoint(self, kept: Iterable[str]) -> None:
         """Refuse to combine groups that differ in a windowed key which is not among `kept`."""
         for name in set(self.windowed) - set(kept):
-            if self.keys.get_column(name).n_unique() > 1:
+            if unnamed(self.keys, name).n_unique() > 1:
                 raise InputError(
                     f"The groups are rolling windows over {name!r}, so they share rows, and "
                     f"combining them would count those rows twice. Keep {name!r} apart "

@@ -9,7 +9,7 @@ from polars_mvn.core.arrays import Array, Ints
 from polars_mvn.scan.batch import Key
 from polars_mvn.scan.kernels.machine import get, kernel, prefetch, put
 from polars_mvn.scan.numbers import values_and_nulls
-from polars_mvn.state.keys import detached
+from polars_mvn.state.keys import detached, frame_of
 
 # Odd multipliers with well-mixed bits; the first is 2⁶⁴ over the golden ratio.
 MIX, MIX_SECOND = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
@@ -100,8 +100,8 @@ class _Words:
 class _Values:
     """Ids for the values of one key."""
 
-    def __init__(self, empty: pl.Series) -> None:
-        self.known, self._words = empty, _Words()
+    def __init__(self, key: Key) -> None:
+        self.name, self.known, self._words = key.name, key.values.clear(), _Words()
 
     def ids(self, key: Key, *, grow: bool) -> Array:
         if key.codes is not None:
@@ -109,16 +109,16 @@ class _Values:
             numbers, ids = np.ones(len(key.values), np.int32), np.empty(len(key.codes), np.int32)
             _renumber(key.codes, numbers, ids[:0])
             used = np.flatnonzero(numbers == 0)
-            numbers[used] = self.ids(Key(key.values.gather(used)), grow=grow)
+            numbers[used] = self.ids(Key(key.name, key.values[used]), grow=grow)
             _renumber(key.codes, numbers, ids)
             return ids
         words, hashed = _words(key.values)
         ids, fresh = self._words.ids(words, grow=grow)
         if len(fresh):
-            self.known = self.known.append(detached(key.values.gather(fresh))).rechunk()
+            self.known = self.known.append(detached(key.values[fresh])).rechunk()
         if hashed:
             found = np.maximum(ids, 0).view(np.uint32)
-            if ((ids >= 0) & self.known.gather(found).ne_missing(key.values).to_numpy()).any():
+            if ((ids >= 0) & self.known[found].ne_missing(key.values).to_numpy()).any():
                 raise Collision
         return ids
 
@@ -127,7 +127,7 @@ class GroupIds:
     """Ids for the groups that keys form. Any thread may look up while none grows the table."""
 
     def __init__(self, keys: Sequence[Key]) -> None:
-        self._keys = [_Values(key.values.clear()) for key in keys]
+        self._keys = [_Values(key) for key in keys]
         self._pairs = [_Words() for _ in keys[1:]]
 
     def __len__(self) -> int:
@@ -151,8 +151,11 @@ class GroupIds:
         columns = []
         for values, pairs in zip(self._keys[:0:-1], self._pairs[::-1], strict=True):
             ids, own = pairs.entries[ids].view(np.int32)[:, :2].T
-            columns.append(values.known.gather(own))
-        return pl.DataFrame([values.known.gather(ids) for values in self._keys[:1]] + columns[::-1])
+            columns.append(values.known[own])
+        return frame_of(
+            (values.name for values in self._keys),
+            [values.known[ids] for values in self._keys[:1]] + columns[::-1],
+        )
 
 
 def _words(series: pl.Series) -> tuple[Ints, bool]:

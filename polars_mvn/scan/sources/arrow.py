@@ -43,7 +43,9 @@ class Stream(Source):
 
     def __init__(self, stream: object) -> None:
         with reading("the Arrow stream", pa.ArrowException):
-            self.reader = pa.RecordBatchReader.from_stream(stream)
+            # A reader of Python's own would lose its exceptions, Ctrl-C too, on the way through C.
+            own = isinstance(stream, pa.RecordBatchReader)
+            self.reader: Any = stream if own else pa.RecordBatchReader.from_stream(stream)
         self.schema = polars_schema(self.reader.schema)
         self.labels = index_columns(self.reader.schema)
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from polars_mvn.errors import MvnError, ReadError
+from polars_mvn.state.keys import conformed
 
 Table = TypeVar("Table", bound=Any)
 
@@ -76,10 +77,10 @@ class Source(ABC):
 
     def frames(self, columns: Iterable[str]) -> Generator[pl.DataFrame, None, None]:
         """The rows in order, on the calling thread."""
-        names = tuple(columns)
-        with closing(self.pieces(Request(names, 1 << 16))) as pieces:
+        dtypes = {name: self.schema[name] for name in columns}
+        with closing(self.pieces(Request(tuple(dtypes), 1 << 16))) as pieces:
             for chunk in (chunk for piece in pieces for chunk in piece()):
-                yield pl.DataFrame([chunk.frame[name].cast(self.schema[name]) for name in names])
+                yield conformed(chunk.frame, dtypes)
 
     def collect(self) -> pl.DataFrame:
         return pl.concat([pl.DataFrame(schema=self.schema), *self.frames(self.schema)])

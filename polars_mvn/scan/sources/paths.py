@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from polars_mvn.errors import InputError, MissingFileError
+from polars_mvn.state.keys import frame_of
 from polars_mvn.state.storage import PathLike
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -44,9 +45,9 @@ def partition_values(files: list[File]) -> pl.DataFrame:
     """A row of typed partition values for each file; null where a file lacks a key."""
     names = dict.fromkeys(name for file in files for name in file.partition)
     texts = [
-        pl.Series(name, [file.partition.get(name) for file in files], pl.String) for name in names
+        pl.Series("", [file.partition.get(name) for file in files], pl.String) for name in names
     ]
-    return pl.DataFrame([_typed(text) for text in texts])
+    return frame_of(names, map(_typed, texts))
 
 
 def _matches(pattern: Path) -> list[Path]:

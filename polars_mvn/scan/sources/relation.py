@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from polars_mvn.scan.sources.arrow import polars_schema, to_chunk
 from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped
+from polars_mvn.state.keys import unnamed
 
 
 class Relation(Source):
@@ -54,7 +55,9 @@ class Relation(Source):
         frame = chunk.frame
         with reading("the DuckDB relation", pl.exceptions.PolarsError):
             for name in self.restored.keys() & frame.columns - chunk.dictionaries.keys():
-                frame = frame.with_columns(frame[name].cast(self.restored[name]))
+                frame = frame.with_columns(
+                    unnamed(frame, name).cast(self.restored[name]).alias(name)
+                )
         return [Chunk(frame, chunk.dictionaries)]
 
 

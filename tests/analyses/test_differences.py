@@ -1,0 +1,81 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import polars_mvn as mvn
+from tests.support import SIZE, B, R, assert_rate, close, experiments, frame, grouped
+
+
+def test_welch_matches_r(species):
+    found = species.differences("Adelie", adjust="bonferroni")
+    assert found.select("group_a", "group_b", "variable").row(5) == ("Gentoo", "Adelie", SIZE[1])
+    close(found[["estimate", "std_error", "lower", "upper", "df2", "p_value"]], R["welch"], 1e-8)
+    close(found["p_adjusted"], np.minimum(found["p_value"].to_numpy() * 8, 1))
+    close(found["lift"], (species.mean[1:] / species.mean[0] - 1).ravel())
+
+
+def test_covariates_match_lm(species):
+    fields = ["estimate", "std_error", "p_value", "lower", "upper"]
+    everyone = species.differences("Adelie", covariance="pooled_all", covariates=SIZE[2:])
+    close(everyone[fields], np.swapaxes(R["ancova_all"], 0, 1).reshape(4, 5), 1e-8)
+    pair = species.differences("Adelie", covariance="pooled", covariates=SIZE[2:]).head(2)
+    close(pair[fields], np.reshape(R["ancova_pair"], (2, 5)), 1e-8)
+    close(species.differences("Adelie", covariates=SIZE[2:]).head(2)["estimate"], pair["estimate"])
+
+
+def test_a_ratio_is_the_test_of_its_linearised_variable():
+    rng = np.random.default_rng(0)
+    views = rng.poisson(20, 500) + 1
+    data = pl.DataFrame(
+        {
+            "views": views,
+            "clicks": rng.binomial(views, 0.2),
+            "before": views + rng.normal(size=500),
+            "g": np.arange(500) % 3,
+        }
+    )
+    ratio = (pl.sum("clicks") / pl.sum("views")).over("g")
+    linear = data.with_columns(
+        ctr=ratio + (pl.col("clicks") - ratio * pl.col("views")) / pl.mean("views").over("g")
+    )
+    for options in ({}, {"covariates": "before"}, {"covariance": "pooled_all"}):
+        found = data.mvn.fit(group_by="g").differences(
+            0, ratios={"ctr": ("clicks", "views")}, **options
+        )
+        expected = linear.mvn.fit(group_by="g").differences(0, **options)
+        close(found.select(pl.col(pl.Float64)), expected.select(pl.col(pl.Float64)).to_numpy())
+
+
+def test_the_lift_interval_is_the_delta_method():
+    found = grouped(a=B + 7, b=2 * B + 9).mvn.fit(group_by="g").differences("a").row(0, named=True)
+    critical = (found["upper"] - found["estimate"]) / found["std_error"]
+    close(found["lift_upper"], 0.5 + critical * np.sqrt(40 / 12 + 1.5**2 * 10 / 12) / 10)
+
+
+@pytest.mark.parametrize("options", [{}, {"covariates": "z"}, {"covariance": "pooled"}])
+def test_sizes_and_coverage(options):
+    scales = None if "covariance" in options else [1, 2]
+    data = experiments(0, 10_000, [80, 30], 3, scales).with_columns(
+        x=pl.col("x") + pl.col("z") + 20, y=pl.col("y") + 30
+    )
+    found = data.mvn.fit(group_by=["e", "g"]).differences(
+        0, within="e", ratios={"r": ("x", "y")}, **options
+    )
+    for variable in ("x", "r"):
+        rows = found.filter(variable=variable)
+        assert_rate(rows["p_value"] < 0.05)
+        assert_rate((rows["lift_lower"] > 0) | (rows["lift_upper"] < 0))
+
+
+def test_a_variable_that_cannot_answer_leaves_the_others():
+    data = frame(np.column_stack([np.tile(B, (2, 1)), np.zeros(8)]), g=[0] * 4 + [1] * 4)
+    found = (
+        pl.concat([data, data.head(1).with_columns(g=pl.lit(2, pl.Int64))])
+        .mvn.fit(group_by="g")
+        .differences(0, ratios={"r": ("x", "z")})
+    )
+    assert (
+        found["status"].to_list() == ["ok", "ok", "singular", "non_finite"] + ["too_few_rows"] * 4
+    )
+    with pytest.raises(mvn.InputError, match="more than once"):
+        data.mvn.fit(group_by="g").differences(0, ratios={"x": ("x", "y")})

@@ -1,0 +1,41 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import polars_mvn as mvn
+from polars_mvn.scan import plan
+from polars_mvn.scan.kernels import choice
+from tests.support import SIZE
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["blas", "compiled"])
+def kernel(request, monkeypatch):
+    """Send every batch, however small, through one kernel."""
+    compiled = request.param == "compiled"
+    monkeypatch.setattr(choice.LEDGER, "lost", 0.0)
+    monkeypatch.setattr(choice, "LOADING_NANOSECONDS", 0 if compiled else float("inf"))
+    monkeypatch.setattr(choice, "LEAST_VALUES", 0)
+    return request.param
+
+
+@pytest.fixture
+def batch_rows(monkeypatch):
+    def use(rows):
+        monkeypatch.setattr(plan, "LEAST_ROWS", rows)
+        monkeypatch.setattr(plan, "MOST_ROWS", rows)
+
+    return use
+
+
+@pytest.fixture(scope="session")
+def species(penguins):
+    return mvn.fit(penguins, SIZE, group_by="species")

@@ -1,0 +1,151 @@
+import os
+import pickle
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+
+import polars_mvn as mvn
+from tests.support import ROOT, SIZE, A, B, assert_same_fit, close, grouped
+
+
+def modes(penguins):
+    by = penguins.mvn.fit(SIZE, group_by=["species", "year"])
+    return {
+        "ungrouped": penguins.mvn.fit(SIZE),
+        "grouped": by,
+        "pooled_only": penguins.mvn.fit(SIZE, group_by=["species", "year"], pooled_only=True),
+        "rolling": by.rolling("year", 2),
+    }
+
+
+@pytest.mark.parametrize("mode", ["ungrouped", "grouped", "pooled_only", "rolling"])
+def test_saved_samples_still_open_and_loading_is_bit_exact(penguins, tmp_path, mode):
+    fit = modes(penguins)[mode]
+    old = mvn.load(ROOT / f"tests/saved/v1-{mode}.parquet")
+    assert repr(old) == repr(fit)
+    close(old.mean, fit.mean, 1e-14)
+    close(*(f.pooled_scatter if mode == "pooled_only" else f.scatter for f in (old, fit)), 1e-12)
+    fit.save(tmp_path / "fit.parquet")
+    stats = fit.stats()
+    copies = [
+        mvn.load(tmp_path / "fit.parquet"),
+        pickle.loads(pickle.dumps(fit)),
+        mvn.from_stats(stats.sort("n")),
+    ]
+    duckdb.sql("FROM stats ORDER BY n").write_parquet(str(tmp_path / "duck.parquet"))
+    copies += [
+        mvn.from_stats(duckdb.read_parquet(str(tmp_path / "duck.parquet"))),
+        mvn.load(tmp_path / "duck.parquet"),
+    ]
+    assert all(copy.stats().equals(stats) for copy in copies)
+
+
+@pytest.mark.filterwarnings("ignore::polars_mvn.DroppedRowsWarning")
+@pytest.mark.parametrize(
+    "key", ["g", "n", "N", "mean", "pooled_n", "rolling_keys", "status", "format_version"]
+)
+def test_awkward_groups_and_key_names_survive(tmp_path, key):
+    data = grouped(a=B, empty=[[np.nan, 1]], infinite=[[np.inf, 1], [1, 2]], one=[[1.0, 1]]).rename(
+        {"g": key}
+    )
+    (fit := data.mvn.fit(group_by=key)).save(tmp_path / "fit.parquet")
+    for back in (
+        mvn.load(tmp_path / "fit.parquet"),
+        mvn.from_stats(duckdb.read_parquet(str(tmp_path / "fit.parquet"))),
+    ):
+        assert back.stats().equals(fit.stats())
+        assert back.status.tolist() == ["ok", "too_few_rows", "non_finite", "too_few_rows"]
+    result = fit.hotelling_one_sample(0)
+    assert result[key].to_list() == fit.groups[key].to_list()
+    assert ("status_mvn" in result) == (key == "status")
+
+
+def test_stacked_stats_merge(species):
+    assert_same_fit(mvn.from_stats(pl.concat([species.stats()] * 2)), species.merge(species))
+
+
+@pytest.mark.parametrize("failing", ["write", "sync"])
+def test_a_failed_save_leaves_the_old_file_whole(
+    species, by_species, tmp_path, monkeypatch, failing
+):
+    species.save(path := tmp_path / "fit.parquet")
+    before = path.read_bytes()
+
+    def full(*args, **_):
+        if failing == "write":
+            args[1].write(b"PAR1")
+        assert path.read_bytes() == before
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(
+        *((pl.DataFrame, "write_parquet") if failing == "write" else (os, "fsync")), full
+    )
+    with pytest.raises(OSError, match="No space"):
+        by_species.save(path)
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda s: s.with_columns(format_version=2), "version 2.*Upgrade"),
+        (lambda s: s.drop("format_version"), "not a saved fit"),
+        (lambda s: s.drop("scatter"), "'scatter' missing"),
+        (lambda s: s.with_columns(n=-1), "'n' must hold whole numbers"),
+        (lambda s: s.with_columns(n=1), "not zero, though n is 1"),
+        (lambda s: s.with_columns(mean=[1.0, 2, 3]), "'mean' must hold 2 numbers"),
+        (lambda s: s.with_columns(scatter=[[1.0, 5], [5.0, 1]]), "not positive semidefinite"),
+        (lambda s: s.with_columns(scatter=[[1.0, 0.5], [0.0, 1]]), "not symmetric"),
+        (
+            lambda s: s.with_columns(columns=pl.Series([["x", "y"], ["y", "x"]])),
+            "disagree on 'columns'",
+        ),
+    ],
+)
+def test_inconsistent_files_are_refused(tmp_path, change, message):
+    change(grouped(a=B, b=B).mvn.stats(group_by="g")).write_parquet(tmp_path / "fit.parquet")
+    with pytest.raises(mvn.FormatError, match=message):
+        mvn.load(tmp_path / "fit.parquet")
+
+
+def test_other_files_are_refused(tmp_path):
+    with pytest.raises(mvn.FormatError, match=r"iris\.csv"):
+        mvn.load(ROOT / "data/iris.csv")
+    with pytest.raises(FileNotFoundError):
+        mvn.load(tmp_path / "none.parquet")
+
+
+def test_pooled_only_stats_cannot_be_filtered(penguins):
+    with pytest.raises(mvn.FormatError, match="cannot be filtered"):
+        mvn.from_stats(modes(penguins)["pooled_only"].stats().head(2))
+
+
+def test_from_moments():
+    expected = grouped(a=B, b=2 * B).mvn.fit(group_by="g")
+    paper = mvn.from_moments(
+        n=[4, 4],
+        mean=[[6, 6], [3, 3]],
+        cov=[A, A / 4],
+        ddof=0,
+        columns=["x", "y"],
+        groups={"g": ["b", "a"]},
+    )
+    assert_same_fit(paper, expected)
+    close(mvn.from_moments(n=4, mean=[3, 3], cov=A / 3).scatter, A)
+
+
+@pytest.mark.parametrize(
+    ("cov", "message"),
+    [
+        ([[1, 2], [2, 1]], "semidefinite"),
+        ([[1, 0.5], [0.4, 1]], "symmetric"),
+        ([[-1, 0], [0, 1]], "negative"),
+        ([[1]], "shapes"),
+        ([[np.nan, 0], [0, 1]], "finite"),
+    ],
+)
+def test_from_moments_rejects_what_is_no_covariance(cov, message):
+    with pytest.raises(mvn.InputError, match=message):
+        mvn.from_moments(n=9, mean=[0, 0], cov=cov)
