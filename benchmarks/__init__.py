@@ -1,0 +1,1 @@
+"""Run `python -m benchmarks [suite ...] [--only TEXT]`. Each suite prints Markdown tables."""
