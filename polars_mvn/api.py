@@ -9,7 +9,7 @@ from polars_mvn.analyses import incomplete
 from polars_mvn.analyses import normality as normality_tests
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
-from polars_mvn.scan.batch import Batcher
+from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.fitting import checked, scan
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.scan.sources.opening import Data, open_source

@@ -11,7 +11,7 @@ import polars as pl
 from polars_mvn.core.threads import single_threaded
 from polars_mvn.errors import InputError, InputTypeError, needing
 from polars_mvn.model.fit import Fit
-from polars_mvn.scan.batch import Batcher
+from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.fitting import Scanned, checked, merge_scanned, scan
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.scan.progress import QUIET_SECONDS, watched

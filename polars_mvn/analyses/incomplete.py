@@ -12,7 +12,7 @@ from polars_mvn.core.moments import Moments
 from polars_mvn.core.spread import Spread
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.errors import InputError, NotConvergedError, SingularError, TooFewRowsError, listing
-from polars_mvn.scan.batch import Batcher
+from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.fitting import require_rows, scan
 from polars_mvn.scan.patterns import Patterns, observed_in
 from polars_mvn.scan.plan import Plan

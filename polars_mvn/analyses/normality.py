@@ -13,7 +13,8 @@ from polars_mvn.core.memory import require_memory
 from polars_mvn.core.status import Status, answered, flag
 from polars_mvn.core.tails import chi2_tail
 from polars_mvn.errors import InputError, ReadError, TooLargeError
-from polars_mvn.scan.batch import Batch, Batcher
+from polars_mvn.scan.batch import Batch
+from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.deviations import deviations
 from polars_mvn.scan.fitting import checked, scan
 from polars_mvn.scan.lookup import Lookup
@@ -91,7 +92,7 @@ class _Powers:
         self._lookup, self._lock = Lookup(state.keys), threading.Lock()
 
     def add(self, batch: Batch) -> None:
-        moments = self._state.moments
+        moments, batch = self._state.moments, batch.screened()
         if batch.p != moments.p or (ids := self._lookup.ids(batch)).min() < 0:
             raise _changed("It has columns or groups that it had not")
         if batch.gaps is not None:

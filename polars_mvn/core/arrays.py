@@ -53,6 +53,13 @@ def blockwise(work: Callable[[slice], dict[str, Array]], size: int, width: int) 
     return whole
 
 
+def gather(values: Array, rows: Rows) -> Array:
+    """`values[rows]`. For positions, `take` copies short rows several times faster."""
+    return (
+        values[rows] if isinstance(rows, slice) or rows.dtype == bool else values.take(rows, axis=0)
+    )
+
+
 def ranks(ids: Ints) -> Ints:
     """Each entry's position within its run of equal, sorted `ids`."""
     positions = np.arange(len(ids))

@@ -1,6 +1,7 @@
 """The merge of moments, which serves batches, threads, files, roll-ups and clusters."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -32,14 +33,17 @@ def merge(a: Moments, b: Moments) -> Moments:
     return Moments(n, a.dropped + b.dropped, mean, residual, a.noise + b.noise, scatter)
 
 
-def absorb(into: Moments, at: Ints, part: Callable[[slice], Moments]) -> None:
-    """Merge groups into the distinct positions `at` of `into`, in place.
+def absorb(into: Moments, at: Ints, take: Callable[[Ints], Moments], rows: Ints) -> None:
+    """Merge the groups `take(rows)` into the increasing positions `at` of `into`, in place.
 
-    `part(rows)` supplies the groups for `at[rows]`, so that they never all exist at once.
+    They are taken a block at a time, and so never all exist at once.
     """
 
-    def work(rows: slice) -> Floats | None:
-        targets, merged = at[rows], part(rows)
+    def work(block: slice) -> Floats | None:
+        targets: Any = at[block]
+        merged = take(rows[block])
+        if len(targets) and targets[-1] - targets[0] < len(targets):
+            targets = slice(targets[0], targets[-1] + 1)
         if into.n[targets].any() or into.dropped[targets].any():
             merged = merge(into.take(targets), merged)
         for name, values in into.per_group.items():
@@ -73,13 +77,13 @@ def merge_windows(moments: Moments, starts: Ints, lengths: Ints) -> Moments:
     spans, span, starts = moments, 1, starts.copy()
     while True:
         using = np.flatnonzero(lengths & span)
-        _absorb_rows(windows, using, spans, starts[using])
+        absorb(windows, using, spans.take, starts[using])
         starts[using] += span
         if 2 * span > lengths.max(initial=0):
             return windows
         first = np.arange(len(spans) - span)
         doubled = spans.take(first)
-        _absorb_rows(doubled, first, spans, first + span)
+        absorb(doubled, first, spans.take, first + span)
         spans, span = doubled, 2 * span
 
 
@@ -87,9 +91,5 @@ def _merge_neighbours(moments: Moments, order: Ints, odd: Bools) -> Moments:
     halved = moments.take(order[~odd])
     if moments.pooled_only:
         halved.scatter[...] = moments.scatter
-    _absorb_rows(halved, np.cumsum(~odd)[odd] - 1, moments, order[odd])
+    absorb(halved, np.cumsum(~odd)[odd] - 1, moments.take, order[odd])
     return halved
-
-
-def _absorb_rows(into: Moments, at: Ints, source: Moments, rows: Ints) -> None:
-    absorb(into, at, lambda block: source.take(rows[block]))

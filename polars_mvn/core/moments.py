@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polars_mvn.core.arrays import Array, Bools, Floats, Ints, Rows, blockwise, diagonal
+from polars_mvn.core.arrays import Array, Bools, Floats, Ints, Rows, blockwise, diagonal, gather
 from polars_mvn.core.exact import linear_map
 from polars_mvn.core.spread import Spread, mapped_noise, mapped_scatter
 from polars_mvn.core.status import Codes, Status, flag
@@ -79,7 +79,7 @@ class Moments:
 
     def take(self, rows: Rows) -> "Moments":
         """Some of the groups. A pooled scatter belongs to none of them, so it becomes zero."""
-        taken = {name: values[rows] for name, values in self.per_group.items()}
+        taken = {name: gather(values, rows) for name, values in self.per_group.items()}
         if self.pooled_only:
             taken["scatter"] = np.zeros_like(self.scatter)
         return Moments(**taken)

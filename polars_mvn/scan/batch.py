@@ -1,24 +1,16 @@
-"""Turning chunks into what kernels take: numbers, gaps, keys and weights."""
+"""Rows as kernels take them: numbers, gaps, keys and weights."""
 
-import threading
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import reduce
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Bools, Floats, Ints
-from polars_mvn.errors import InputError, InputTypeError, TooFewRowsError, listing
-from polars_mvn.scan.numbers import Numbers, epsilon, to_numbers
-from polars_mvn.scan.plan import Column, Plan, element_count, require_numeric
-from polars_mvn.scan.sources.base import Chunk
-from polars_mvn.scan.text import undecided
-from polars_mvn.state.combine import require_countable
-from polars_mvn.state.keys import TEXT, common_dtype, frame_of, unnamed
-from polars_mvn.state.selection import element_name, require_distinct
+from polars_mvn.core.arrays import Array, Bools, Floats, Ints, gather
+from polars_mvn.scan.numbers import Numbers
+from polars_mvn.state.keys import frame_of
 
 
 class Key(NamedTuple):
@@ -39,19 +31,40 @@ class Batch:
     Attributes:
         gaps: (rows,), the rows to drop; None if there are none.
         weights: (rows,), positive whole numbers; None for all ones.
+        screen: unless None, the values may still hide NaN or integers beyond 2⁵³. Finding those
+            takes a pass of its own, which the compiled kernel is spared until it meets one.
     """
 
     columns: list[Numbers]
     keys: list[Key]
     gaps: Bools | None = None
     weights: Floats | None = None
+    screen: Callable[["Batch"], "Batch"] | None = None
 
     def __len__(self) -> int:
         return len(self.columns[0].values)
 
-    @property
+    @cached_property
     def p(self) -> int:
         return sum(column.values.shape[1] for column in self.columns)
+
+    def screened(self) -> "Batch":
+        return self.screen(self) if self.screen else self
+
+    def after(self, start: int) -> "Batch":
+        """The rows from `start` on."""
+
+        def cut(values: Any) -> Any:
+            return None if values is None else values[start:]
+
+        keys = [
+            key._replace(values=cut(key.values))
+            if key.codes is None
+            else key._replace(codes=cut(key.codes))
+            for key in self.keys
+        ]
+        columns = [Numbers(*map(cut, column)) for column in self.columns]
+        return Batch(columns, keys, cut(self.gaps), cut(self.weights), self.screen)
 
     def key_frame(self) -> pl.DataFrame:
         return frame_of((key.name for key in self.keys), (key.decoded() for key in self.keys))
@@ -68,150 +81,11 @@ class Batch:
             if values is None:
                 matrix[:, start:stop] = 0
             else:
-                matrix[:, start:stop] = (
-                    values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
-                )
+                matrix[:, start:stop] = gather(values, rows)
         return matrix
 
 
-@dataclass
-class Batcher:
-    """Makes batches on any thread, and keeps what they reveal about the columns.
-
-    Attributes:
-        missing: how many rows lack each column.
-    """
-
-    plan: Plan
-    missing: Counter[str] = field(default_factory=Counter)
-
-    def __post_init__(self) -> None:
-        self.request = self.plan.request()
-        self._widths = [element_count(column.dtype) for column in self.plan.measured]
-        self._dtypes = [{column.dtype} for column in self.plan.measured]
-        self._early: list[Chunk] = []
-        self._lock = threading.Lock()
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The measurements' names, with an embedding's elements spelled out."""
-        names = tuple(
-            name
-            for column, width in zip(self.plan.measured, self._known_widths(), strict=True)
-            for name in (
-                [element_name(column.name, j) for j in range(width)]
-                if column.dtype.is_nested()
-                else [column.name]
-            )
-        )
-        require_distinct(names, "columns")
-        return names
-
-    @property
-    def epsilon(self) -> Floats:
-        """(p,), the relative spacing of each measurement in the coarsest dtype it came in."""
-        return np.repeat(
-            [max(map(epsilon, dtypes)) for dtypes in self._dtypes], self._known_widths()
-        )
-
-    def batches(self, chunk: Chunk) -> Iterator[Batch]:
-        """The chunk as a batch, once the length of every List is known."""
-        if sampled := [name for name in self.request.sampled if name in chunk.frame]:
-            decided = set(sampled) - set(undecided([chunk.frame[name] for name in sampled]))
-            self.request.sampled = tuple(k for k in self.request.sampled if k not in decided)
-        with self._lock:
-            self._early.append(chunk)
-            if None in self._widths:
-                self._learn_widths(chunk.frame)
-            ready, self._early = ([], self._early) if None in self._widths else (self._early, [])
-        yield from filter(len, map(self._batch, ready))
-
-    def _known_widths(self) -> list[int]:
-        pairs = zip(self.plan.measured, self._widths, strict=True)
-        if empty := [column.name for column, width in pairs if not width]:
-            raise TooFewRowsError(f"No row has any values in {listing(empty)}.")
-        return [width or 0 for width in self._widths]
-
-    def _learn_widths(self, frame: pl.DataFrame) -> None:
-        for j, column in enumerate(self.plan.measured):
-            if self._widths[j] is None and (lists := unnamed(frame, column.slot)).dtype.is_nested():
-                self._widths[j] = next((len(row) for row in lists.drop_nulls().head(1)), None)
-
-    def _batch(self, chunk: Chunk) -> Batch:
-        weights, holes = None, {}
-        if self.plan.weight:
-            weights, holes[self.plan.weight.name] = _weights(chunk, self.plan.weight)
-            if not weights.all():
-                # A row of weight zero stands for no row at all.
-                return self._batch(replace(chunk, frame=chunk.frame[np.flatnonzero(weights)]))
-        columns = []
-        for column, width, dtypes in zip(
-            self.plan.measured, self._known_widths(), self._dtypes, strict=True
-        ):
-            series = chunk.frame.get_column(column.slot)
-            if (dtype := series.dtype) not in dtypes:
-                require_numeric([column._replace(dtype=dtype)], f" in {chunk.origin}")
-                dtypes.add(dtype)
-            columns.append(numbers := to_numbers(series, width))
-            if numbers.missing is not None and self.plan.missing != "keep":
-                holes[column.name] = numbers.gaps
-        return Batch(
-            columns,
-            [_key(chunk, key) for key in self.plan.keys],
-            self._gaps(holes, weights),
-            weights,
-        )
-
-    def _gaps(self, holes: dict[str, Bools | None], weights: Floats | None) -> Bools | None:
-        found = {name: hole for name, hole in holes.items() if hole is not None}
-        if not found:
-            return None
-        if self.plan.missing == "raise":
-            raise InputError(
-                f"There is a null or NaN in {listing(found)}, and missing='raise'. Fill it, pass "
-                "missing='drop', or use fit_em."
-            )
-        counts = {
-            k: int(np.count_nonzero(v) if weights is None else weights[v].sum())
-            for k, v in found.items()
-        }
-        with self._lock:
-            self.missing.update(counts)
-        return reduce(np.logical_or, found.values())
-
-
-def _key(chunk: Chunk, key: Column) -> Key:
-    series, codes = unnamed(chunk.frame, key.slot), None
-    if key.slot in chunk.dictionaries:
-        series, codes = chunk.dictionaries[key.slot], series.to_numpy()
-    if series.dtype != key.dtype:
-        try:
-            common_dtype(key.name, [key.dtype, series.dtype])
-            cast = series.cast(key.dtype)
-            if not isinstance(key.dtype, TEXT) and not cast.cast(series.dtype).equals(series):
-                raise InputError
-        except (InputError, pl.exceptions.PolarsError):
-            raise InputTypeError(
-                f"The key {key.name!r} is {series.dtype} in {chunk.origin}, and its values do not "
-                f"fit the {key.dtype} that it is elsewhere. Cast it to one dtype, or fit the files "
-                "apart and merge the fits."
-            ) from None
-        series = cast
-    return Key(key.name, series, codes)
-
-
-def _weights(chunk: Chunk, column: Column) -> tuple[Floats, Bools | None]:
-    """The weights, with 1 for a missing one, and which are missing."""
-    series = chunk.frame.get_column(column.slot)
-    require_numeric([column._replace(dtype=series.dtype)], f" in {chunk.origin}")
-    numbers = to_numbers(series)
-    weights, missing = numbers.values[:, 0].astype(float), None
-    if numbers.missing is not None:
-        weights[missing := numbers.missing[:, 0]] = 1
-    if (wrong := (weights < 0) | (weights != np.floor(weights)) | np.isinf(weights)).any():
-        raise InputError(
-            f"fweights count repeated rows, so {column.name!r} must hold whole numbers that are "
-            f"not negative; found {weights[wrong][0]:g}."
-        )
-    require_countable(weights.sum())
-    return weights, missing
+def either(masks: Iterable[Bools | None]) -> Bools | None:
+    """The rows in any of `masks`."""
+    given = [mask for mask in masks if mask is not None]
+    return reduce(np.logical_or, given) if given else None

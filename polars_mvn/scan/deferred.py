@@ -3,7 +3,7 @@
 import polars as pl
 
 from polars_mvn.core.moments import Moments
-from polars_mvn.scan.batch import Batcher
+from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.fitting import checked, scan
 from polars_mvn.scan.plan import Plan, element_count
 from polars_mvn.scan.sources.base import Source

@@ -11,7 +11,8 @@ import numpy as np
 from polars_mvn.core.arrays import Floats, diagonal, each_block
 from polars_mvn.core.moments import Moments, rounding_noise
 from polars_mvn.errors import DroppedRowsWarning, TooFewRowsError
-from polars_mvn.scan.batch import Batch, Batcher
+from polars_mvn.scan.batch import Batch
+from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.loop import stream
 from polars_mvn.scan.sources.base import Source
 from polars_mvn.scan.summary import Summary

@@ -9,7 +9,8 @@ from itertools import chain, islice
 import numpy as np
 
 from polars_mvn.core.threads import single_threaded_blas, thread_count
-from polars_mvn.scan.batch import Batch, Batcher
+from polars_mvn.scan.batch import Batch
+from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.progress import Progress
 from polars_mvn.scan.sources.base import Piece, Source
 

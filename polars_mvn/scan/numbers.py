@@ -1,6 +1,6 @@
 """A Polars column as NumPy numbers, without a copy where its layout allows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,12 @@ from polars_mvn.errors import InputError, listing
 from polars_mvn.scan.plan import element_dtype
 
 # The dtypes that kernels read as they are.
-NATIVE = {pl.Float64: np.float64, pl.Float32: np.float32, pl.Int64: np.int64, pl.Int32: np.int32}
+NATIVE: dict[Any, type[np.generic]] = {
+    pl.Float64: np.float64,
+    pl.Float32: np.float32,
+    pl.Int64: np.int64,
+    pl.Int32: np.int32,
+}
 EXACT_INTEGERS = 2**53
 # Without its last 48 bits, an integer of up to 101 bits is an exact float.
 LOW_BITS = 2**48
@@ -39,25 +44,41 @@ class Numbers(NamedTuple):
 
 
 def to_numbers(series: pl.Series, width: int = 1) -> Numbers:
-    """`width` is the length of an embedding."""
+    """`width` is the length of an embedding. The result knows its nulls, and is not `screened`."""
     rows, dtype, name, series = len(series), series.dtype, series.name, series.alias("")
-    if dtype.is_nested() or width != 1:
+    if width != 1 or dtype.is_nested():
         series = _elements(series, name, width)
         dtype = series.dtype
+    if type(dtype) in NATIVE and not series.has_nulls():
+        return Numbers(series.to_numpy().reshape(rows, width))
     low = None
     if type(dtype) not in NATIVE and not _is_whole(dtype):
         series = series.cast(pl.Float64)
-    elif type(dtype) not in NATIVE or dtype == pl.Int64:
+    elif type(dtype) not in NATIVE:
         series, low = _exact_integers(series)
     values, missing = values_and_nulls(series, NATIVE[type(series.dtype)])
-    if values.dtype.kind == "f" and rows and np.isnan(values.min()):
-        missing = np.isnan(values) if missing is None else np.isnan(values) | missing
     shape = (rows, width)
     return Numbers(
         values.reshape(shape),
         None if missing is None else missing.reshape(shape),
         None if low is None else low.reshape(shape),
     )
+
+
+def screened(numbers: Numbers) -> Numbers:
+    """With what only reading every value reveals: NaN, and integers beyond 2⁵³."""
+    values, missing, _ = numbers
+    if values.dtype.kind == "f" and np.isnan(values.min(initial=0)):
+        return numbers._replace(
+            missing=np.isnan(values) if missing is None else np.isnan(values) | missing
+        )
+    if (
+        values.dtype == np.int64
+        and max(-int(values.min(initial=0)), values.max(initial=0)) > EXACT_INTEGERS
+    ):
+        high, low = _split(pl.Series(values.ravel()))
+        return Numbers(high.reshape(values.shape), missing, low.reshape(values.shape))
+    return numbers
 
 
 def values_and_nulls(series: pl.Series, dtype: type[np.generic]) -> tuple[Array, Bools | None]:
@@ -96,11 +117,13 @@ def _exact_integers(series: pl.Series) -> tuple[pl.Series, Floats | None]:
     ends = (series.min(), series.max())
     if all(abs(end) <= EXACT_INTEGERS for end in ends if isinstance(end, int)):
         return series.cast(pl.Int64), None
-    rest = series % pl.Series([LOW_BITS], dtype=series.dtype)
-    value, low = two_sum(
-        (series - rest).cast(pl.Float64).to_numpy(), rest.cast(pl.Float64).to_numpy()
-    )
-    return pl.Series(value), low
+    high, low = _split(series)
+    return pl.Series(high, nan_to_null=True), low
+
+
+def _split(integers: pl.Series) -> tuple[Floats, Floats]:
+    rest = integers % pl.Series([LOW_BITS], dtype=integers.dtype)
+    return two_sum((integers - rest).cast(pl.Float64).to_numpy(), rest.cast(pl.Float64).to_numpy())
 
 
 def _elements(series: pl.Series, name: str, width: int) -> pl.Series:

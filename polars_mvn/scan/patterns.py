@@ -8,7 +8,8 @@ import polars as pl
 
 from polars_mvn.core.arrays import Array, Bools
 from polars_mvn.errors import TooLargeError, listing
-from polars_mvn.scan.batch import Batch, Batcher, Key
+from polars_mvn.scan.batch import Batch, Key
+from polars_mvn.scan.batcher import Batcher
 
 # Each pattern costs a p × p factorisation in every iteration.
 MOST_PATTERNS, MOST_PATTERN_VALUES = 100_000, 1 << 27
@@ -47,6 +48,7 @@ class Patterns:
         self._prefix = "_" * max((len(key.name) for key in batcher.plan.keys), default=0)
 
     def keyed(self, batch: Batch) -> Batch:
+        batch = batch.screened()
         keys = [
             Key(f"{self._prefix}{i}", pl.Series(words))
             for i, words in enumerate(pattern_words(batch))

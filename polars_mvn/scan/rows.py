@@ -1,18 +1,16 @@
 """Running a function of a fit's columns and keys inside a Polars query."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from itertools import groupby
 
-import numpy as np
 import polars as pl
 import polars.selectors as cs
 
 from polars_mvn.core.arrays import each_block
 from polars_mvn.core.threads import single_threaded_blas
 from polars_mvn.errors import InputError, NotFoundError
-from polars_mvn.scan.batch import Batch, Key
-from polars_mvn.scan.numbers import Numbers, to_numbers
+from polars_mvn.scan.batch import Batch, Key, either
+from polars_mvn.scan.numbers import Numbers, screened, to_numbers
 from polars_mvn.scan.plan import Column, element_count, require_numeric
 from polars_mvn.state.keys import unnamed
 from polars_mvn.state.selection import split_element
@@ -64,13 +62,9 @@ def _batch(frame: pl.DataFrame, columns: Sequence[str], keys: Sequence[str]) -> 
         series, at = frame.get_column(name), [j for _, j in run if j is not None]
         require_numeric([Column(name, name, series.dtype)])
         fitted = [j for other, j in located if other == name and j is not None] if at else []
-        numbers.append(_elements(series, at, fitted) if at else to_numbers(series))
-    gaps = [gap for column in numbers if (gap := column.gaps) is not None]
-    return Batch(
-        numbers,
-        [Key(key, unnamed(frame, key)) for key in keys],
-        reduce(np.logical_or, gaps) if gaps else None,
-    )
+        numbers.append(screened(_elements(series, at, fitted) if at else to_numbers(series)))
+    gaps = either(column.gaps for column in numbers)
+    return Batch(numbers, [Key(key, unnamed(frame, key)) for key in keys], gaps)
 
 
 def _elements(series: pl.Series, at: list[int], fitted: list[int]) -> Numbers:

@@ -55,9 +55,8 @@ class Summary:
             return
         if len(batch) != self._expected_rows:
             keys = frame_of(keys.columns, map(detached, keys))
-        self._collect(
-            Part.of(keys, blas.summarise(batch, order, counts, pooled_only=self._pooled_only))
-        )
+        moments = blas.summarise(batch.screened(), order, counts, pooled_only=self._pooled_only)
+        self._collect(Part.of(keys, moments))
 
     def finish(self) -> tuple[pl.DataFrame, Moments] | None:
         """The sorted keys and their moments, without noise; None if no row came."""
@@ -98,11 +97,13 @@ class Summary:
 
         with self._borrowed(batch) as accumulator:
             try:
-                drained = accumulator.add(batch, self._require_room)
+                done, drained = accumulator.add(batch, self._require_room)
             except Collision:
                 return False
         if drained is not None:
             self._collect(drained)
+        if done < len(batch):
+            self.add(batch.after(done).screened())
         return True
 
     @contextmanager

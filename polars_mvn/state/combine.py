@@ -27,7 +27,7 @@ class Part:
 
     keys: pl.DataFrame
     size: int
-    take: Callable[[slice], Moments]
+    take: Callable[[Ints], Moments]
     pooled: Floats | None = None
 
     @classmethod
@@ -47,7 +47,11 @@ def combine(parts: Sequence[Part], p: int) -> tuple[pl.DataFrame, Moments]:
     total = Moments.zeros(size, p, pooled_only=pooled_only)
     places: list[Ints] = np.split(ids, np.cumsum(sizes[:-1], dtype=np.int64))
     for part, at in zip(parts, places, strict=True):
-        absorb(total, at, part.take)
+        # In the order of the result, which is then written in sequence.
+        rows = np.full(size, -1)
+        rows[at] = np.arange(part.size)
+        at = np.flatnonzero(rows >= 0)
+        absorb(total, at, part.take, rows[at])
         if part.pooled is not None:
             with np.errstate(all="ignore"):
                 total.scatter[...] += part.pooled

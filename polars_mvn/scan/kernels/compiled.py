@@ -14,8 +14,9 @@ from polars_mvn.scan.kernels.panel import aligned_zeros, describe, padded
 from polars_mvn.scan.kernels.tables import GroupIds
 from polars_mvn.state.combine import Part
 
-# A block of rows is sorted and summed while it is in cache.
-PANEL_VALUES, MOST_BLOCK_ROWS = 1 << 16, 1 << 12
+# A block of rows is sorted and summed while it is in cache. With many groups a longer block
+# wins, since it brings each record into cache for more rows.
+PANEL_VALUES, ROWS_PER_GROUP, MOST_PANEL_VALUES = 1 << 15, 16, 1 << 21
 # A record is emptied after this many additions in sequence, before their rounding adds up.
 MOST_DEPTH = 2048
 _NONE = np.empty(0)
@@ -30,9 +31,7 @@ class Accumulator:
         self._size = HEADER + 2 * self._width + tiles * (not pooled_only)
         self._pooled = np.zeros(tiles) if pooled_only else None
         self._used, self._records, self._tally = 0, np.zeros(0), np.zeros(1, np.int32)
-        block = min(max(PANEL_VALUES // self._width, 64), MOST_BLOCK_ROWS)
-        self._work, self._panel = np.empty((4, block), np.int32), aligned_zeros(block * self._width)
-        self._spare, self._placed = np.zeros(5 * block), np.empty(block)
+        self._make_room(max(PANEL_VALUES // self._width, 64))
         # Where entry (i, j) of a matrix lies among the tiles.
         j = np.arange(self._p)
         row, column = np.maximum.outer(j, j), np.minimum.outer(j, j)
@@ -41,20 +40,32 @@ class Accumulator:
 
     @property
     def nbytes(self) -> int:
-        return self._records.nbytes
+        return self._table().nbytes
 
-    def add(self, batch: Batch, require_room: Callable[[int], None]) -> Part | None:
-        """Take in a batch, and give back any groups that it made too deep to keep adding to."""
+    def add(self, batch: Batch, require_room: Callable[[int], None]) -> tuple[int, Part | None]:
+        """Take in a batch, stopping early if it turns out to need screening.
+
+        Returns the rows taken, and any groups that are now too deep to keep adding to.
+        """
         ids = self._groups.ids(batch.keys, len(batch), grow=True)
-        if (groups := len(self._groups)) >= len(self._tally):
+        if (groups := len(self._groups)) > self._used:
             require_room(groups)
-            # In place where the system can, so that growing never holds two copies.
-            self._records.resize((groups + groups // 16) * self._size, refcheck=False)
-            self._tally = np.zeros(groups + groups // 16 + 1, np.int32)
+        if groups >= len(self._tally):
+            # Spare records cost no memory until they are written.
+            old, capacity = self._table().ravel(), 2 * groups
+            self._records, self._tally = (
+                aligned_zeros(capacity * self._size),
+                np.zeros(capacity + 1, np.int32),
+            )
+            self._records[: len(old)] = old
+        block = min(ROWS_PER_GROUP * groups, MOST_PANEL_VALUES // self._width, len(batch))
+        if 2 * block > 3 * len(self._placed):
+            self._make_room(block)
         self._used, weighted = groups, batch.weights is not None
         pooled = _NONE if self._pooled is None else np.zeros_like(self._pooled)
-        deepest = accumulate(
+        done, deepest = accumulate(
             describe(batch.columns),
+            batch.screen is not None,
             ids,
             (_NONE if batch.gaps is None else batch.gaps).view(np.uint8),
             batch.weights if weighted else _NONE,
@@ -71,16 +82,20 @@ class Accumulator:
         if self._pooled is not None:
             self._pooled += pooled
         if deepest < MOST_DEPTH:
-            return None
+            return done, None
         records = self._table()
         deep = np.flatnonzero(records[:, DEPTH] >= MOST_DEPTH // 2)
         part = self._part(deep, records[deep])
         records[deep] = 0
-        return part
+        return done, part
 
     def finish(self) -> Part:
         records = self._table()
         return self._part(np.arange(len(records)), records)
+
+    def _make_room(self, block: int) -> None:
+        self._work, self._panel = np.empty((4, block), np.int32), aligned_zeros(block * self._width)
+        self._spare, self._placed = np.zeros(5 * block), np.empty(block)
 
     def _table(self) -> Floats:
         return self._records.reshape(-1, self._size)[: self._used]
@@ -91,8 +106,8 @@ class Accumulator:
         if self._pooled is not None:
             pooled, self._pooled = self._pooled[entries], np.zeros_like(self._pooled)
 
-        def take(rows: slice) -> Moments:
-            block = records[rows]
+        def take(rows: Ints) -> Moments:
+            block = records.take(rows, axis=0)
             n, sums = block[:, N], block[:, HEADER + width :][:, :p].copy()
             divisor = np.maximum(n, 1)[:, None]
             mean, residual = two_sum(block[:, HEADER : HEADER + p], sums / divisor)

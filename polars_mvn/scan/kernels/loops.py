@@ -34,6 +34,8 @@ TILE = LANES * LANES
 RUN = 1024
 # How many groups ahead a record is fetched, and how many of its values at most.
 AHEAD, FETCHED = 6, 256
+# Up to this many groups for each row of a block, they are visited in order.
+DENSE = 16
 
 
 @kernel()
@@ -45,6 +47,15 @@ def _sort(ids: Array, gaps: Bools, start: int, count: int, tally: Array, work: A
     block = work.shape[1]
     # Bin 0 is for gaps, and starts above zero so that it is never listed as a group.
     groups, gapped = 0, len(gaps) > 0
+    mixed = np.int32(gapped)
+    for i in range(count):
+        mixed |= get(ids, start + i) ^ get(ids, start)
+    if not mixed:
+        for i in range(count):
+            put(work, i, i)
+        put(work, block, get(ids, start))
+        put(work, 2 * block, count)
+        return 1
     put(tally, 0, 1)
     for i in range(count):
         bin_ = get(ids, start + i) + 1
@@ -56,6 +67,12 @@ def _sort(ids: Array, gaps: Bools, start: int, count: int, tally: Array, work: A
         put(work, 3 * block + i, bin_)
         put(work, block + groups, bin_ - 1)
         groups += rank == 0
+    if len(tally) < DENSE * count:
+        # Listing the groups in order of id lets the records stream through the cache.
+        groups = 0
+        for bin_ in range(1, len(tally)):
+            put(work, block + groups, bin_ - 1)
+            groups += get(tally, bin_) > 0
     end = 0
     for k in range(groups):
         bin_ = get(work, block + k) + 1
@@ -173,11 +190,12 @@ def _centre(
 
 
 @kernel(
-    "int64[2] int32[1] const:uint8[1] const:float64[1] float64[1] int64 float64[1] "
+    "int64[2] boolean int32[1] const:uint8[1] const:float64[1] float64[1] int64 float64[1] "
     "int32[1] int32[2] float64[1] float64[1] float64[1] float64[1]"
 )
 def accumulate(
     layout: Ints,
+    wary: bool,
     ids: Array,
     gaps: Bools,
     weights: Floats,
@@ -190,8 +208,10 @@ def accumulate(
     spare: Floats,
     placed: Floats,
     step: Floats,
-) -> float:
-    """Add rows to the records, of `size` values each, and return the greatest depth reached.
+) -> tuple[int, float]:
+    """Add rows to the records, of `size` values each. Returns how many, and the greatest depth.
+
+    If `wary`, it stops before the first block that has a doubtful value.
 
     Products go to `pooled` instead unless that is empty. `gaps` and `weights` may be empty
     too, and `placed` is empty when `weights` is. The other arrays are working space.
@@ -202,7 +222,8 @@ def accumulate(
     for start in range(0, len(ids), block):
         count = min(block, len(ids) - start)
         groups = _sort(ids, gaps, start, count, tally, work)
-        fill(layout, start, count, work, spare, panel)
+        if fill(layout, start, count, work, spare, panel) and wary:
+            return start, deepest
         if weighted:
             for i in range(count):
                 put(placed, get(work, i), get(weights, start + i))
@@ -254,4 +275,4 @@ def accumulate(
                 i = get(work, k)
                 at = get(ids, i) * size + DROPPED
                 put(records, at, get(records, at) + (get(weights, i) if weighted else 1.0))
-    return deepest
+    return len(ids), deepest

@@ -11,7 +11,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, register_jitable, register_model
 
 LANES = 4
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -26,9 +26,9 @@ def kernel(signature: str | None = None) -> Callable[[Callable[..., Any]], Any]:
     """
 
     def compile_(function: Callable[..., Any]) -> Any:
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        options = {"nogil": True, "error_model": "numpy"}
         if signature is None:
-            return numba.njit(**options)(function)
+            return register_jitable(**options)(function)
         arguments = tuple(map(_type, signature.split()))
         try:
             return numba.njit(arguments, cache=True, **options)(function)
@@ -149,6 +149,13 @@ def _total(_: Any, a: Any) -> Any:
     return types.float64(lanes), code
 
 
+def _keep_nan(_: Any, a: Any, b: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_unordered("uno", args[1], args[1]), args[1], args[0])
+
+    return lanes(lanes, lanes), code
+
+
 def _add(_: Any, a: Any, b: Any) -> Any:
     return lanes(lanes, lanes), lambda _, builder, __, args: builder.fadd(*args)
 
@@ -173,4 +180,6 @@ def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 load, store, get, put, prefetch = map(intrinsic, (_load, _store, _get, _put, _prefetch))
 # read(address, i, dtype) is element i of the memory at an integer address, as a float.
 read, splat, pack, total = map(intrinsic, (_read, _splat, _pack, _total))
+# keep_nan(a, b) is a, except in the lanes where b is NaN.
+keep_nan = intrinsic(_keep_nan)
 add, subtract, multiply, multiply_add = map(intrinsic, (_add, _subtract, _multiply, _multiply_add))

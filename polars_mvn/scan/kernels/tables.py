@@ -29,7 +29,22 @@ class Collision(Exception):
 def _slot(words: Ints, i: int, width: int, shift: np.uint64) -> int:
     first, second = get(words, i * width), get(words, i * width + width - 1)
     mixed = np.uint64(first) * MIX + np.uint64(first ^ second) * MIX_SECOND
-    return np.int64((mixed ^ (mixed >> np.uint64(29))) * MIX >> shift)  # type: ignore[return-value]
+    return np.int64(mixed >> shift)  # type: ignore[return-value]
+
+
+@kernel()
+def _hits(
+    words: Ints, start: int, width: int, slots: Array, shift: np.uint64, entries: Ints, ids: Array
+) -> int:
+    """Fill `ids` for as long as each row is found at the first try. Returns where that ends."""
+    for i in range(start, len(ids)):
+        found = get(slots, _slot(words, i, width, shift)) - 1
+        if found < 0 or get(entries, 2 * found) != get(words, i * width):
+            return i
+        if get(entries, 2 * found + 1) != get(words, i * width + width - 1):
+            return i
+        put(ids, i, found)
+    return len(ids)
 
 
 @kernel("const:int64[2] int32[1] uint64 int64[2] int64 int32[1] int64[1]")
@@ -40,10 +55,19 @@ def _look_up(
     and their rows listed there; otherwise they get −1. A slot holds its entry's id plus one.
     """
     (rows, width), mask, known = words.shape, len(slots) - 1, count
-    for i in range(rows):
-        if count > CACHED and i + 24 < rows:
-            prefetch(slots, _slot(words, i + 24, width, shift))
-            prefetch(entries, 2 * (get(slots, _slot(words, i + 12, width, shift)) - 1))
+    i = 0
+    while i < rows:
+        if count <= CACHED:
+            i = (
+                _hits(words, i, 1, slots, shift, entries, ids)
+                if width == 1
+                else _hits(words, i, 2, slots, shift, entries, ids)
+            )
+            if i == rows:
+                break
+        elif i + 48 < rows:
+            prefetch(slots, _slot(words, i + 48, width, shift))
+            prefetch(entries, 2 * (get(slots, _slot(words, i + 24, width, shift)) - 1))
         first, second = get(words, i * width), get(words, i * width + width - 1)
         slot = _slot(words, i, width, shift)
         found = get(slots, slot) - 1
@@ -60,6 +84,7 @@ def _look_up(
             count += 1
             put(slots, slot, count)
         put(ids, i, found)
+        i += 1
     return count
 
 
@@ -160,7 +185,7 @@ class GroupIds:
 
 def _words(series: pl.Series) -> tuple[Ints, bool]:
     """Words (rows, 1 or 2) that are equal for equal values, and whether some are mere hashes."""
-    physical, hashed = series.to_physical(), False
+    physical, hashed = series if series.dtype.is_integer() else series.to_physical(), False
     nulls = None
     if physical.dtype in (pl.String, pl.Binary):
         views = physical.to_arrow(compat_level=pl.CompatLevel.newest())

@@ -1,0 +1,73 @@
+"""Row expressions against SciPy and scikit-learn."""
+
+import numpy as np
+import polars as pl
+from scipy import stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.mixture import GaussianMixture
+
+import polars_mvn as mvn
+from benchmarks.harness import best, row, table, wanted
+from benchmarks.workloads import M, Workload
+
+
+def log_density(workload):
+    data = workload.frame()
+    x = np.ascontiguousarray(data["e"].to_numpy() if "e" in data else data.to_numpy(), float)
+    fit = mvn.fit(data)
+    law, mixture = (
+        stats.multivariate_normal(fit.mean, fit.cov(ddof=0)),
+        GaussianMixture(reg_covar=0).fit(x[:5000]),
+    )
+    seconds, found = best(lambda: data.select(fit.log_density(ddof=0)))
+    (scipy, expected), (scikit, _) = (
+        best(lambda: law.logpdf(x), 3),
+        best(lambda: mixture.score_samples(x), 3),
+    )
+    np.testing.assert_allclose(found.to_series(), expected, 1e-9)
+    row(workload.name, seconds, scipy, scikit, min(scipy, scikit) / seconds)
+
+
+def main():
+    table("log_density, seconds", "rows", "ours", "SciPy", "scikit-learn", "faster peer ÷ ours")
+    for workload in (
+        Workload(10 * M, 8, 1, stored="in memory"),
+        Workload(M, 64, 1, stored="in memory"),
+        Workload(200_000, 384, 1, values="embedding", stored="in memory"),
+    ):
+        if wanted(workload.name):
+            log_density(workload)
+
+    table(
+        "Every row expression, 10M × 8 in memory, seconds",
+        "expression",
+        "no groups",
+        "10 groups",
+        "100,000 groups",
+    )
+    data = Workload(10 * M, 8, 100_000).frame().with_columns(few=pl.col("g") % 10)
+    columns = data.columns[:8]
+    fits = [mvn.fit(data, columns, group_by=keys) for keys in (None, "few", "g")]
+    for name, make in {
+        "mahalanobis_squared": lambda fit: fit.mahalanobis_squared(),
+        "log_density": lambda fit: fit.log_density(),
+        "outlier_p_value": lambda fit: fit.outlier_p_value(rows="new"),
+        "contributions": lambda fit: fit.contributions(),
+    }.items():
+        if wanted(name):
+            row(name, *(best(lambda: data.select(make(fit)), 3)[0] for fit in fits))  # noqa: B023
+
+    table(
+        "Classifying 2M × 8 into 10 groups, seconds", "expression", "ours", "scikit-learn", "ratio"
+    )
+    data, fit = data.head(2 * M), fits[1]
+    x = np.ascontiguousarray(data[columns].to_numpy())
+    for covariance, model in [
+        ("pooled", LinearDiscriminantAnalysis()),
+        ("separate", QuadraticDiscriminantAnalysis()),
+    ]:
+        model.fit(x[:5000], data["few"][:5000])
+        for name in filter(wanted, ("predict", "predict_proba")):
+            ours = best(lambda: data.select(getattr(fit, name)(covariance)), 3)[0]  # noqa: B023
+            peer = best(lambda: getattr(model, name)(x), 3)[0]  # noqa: B023
+            row(f"{name}, {covariance}", ours, peer, peer / ours)
