@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from polars_mvn.analyses.answers import refuse
 from polars_mvn.analyses.laws import Laws, squared_length
 from polars_mvn.analyses.units import Covariance
-from polars_mvn.core.arrays import BLOCK_VALUES, Array, Floats, Ints
+from polars_mvn.core.arrays import Array, Floats, Ints
 from polars_mvn.core.linalg import dot
 from polars_mvn.core.spread import Shrinkage
 from polars_mvn.core.status import Status
@@ -29,6 +29,8 @@ from polars_mvn.state.strata import Strata
 
 Priors = Literal["equal"] | Mapping[Any, float] | ArrayLike | None
 MOST_FIELDS = 10_000
+# The costs are computed in blocks that stay in cache.
+COST_VALUES = 1 << 18
 # Expanding |z − c|² loses this many times the rounding error, for means this far apart in d².
 MOST_SEPARATION = 1e6
 
@@ -91,7 +93,7 @@ class Classes:
         """Blocks (classes, rows) of the costs, up to a constant for each row."""
         moments, ids = self.laws.state.moments, np.full(len(batch), self.groups[0], np.int32)
         for _, rows, values in deviations(batch, ids, moments.mean, moments.residual):
-            step = max(1, BLOCK_VALUES // (values.shape[1] if self._linear else values.size))
+            step = max(1, COST_VALUES // (values.shape[1] if self._linear else values.size))
             for start in range(0, len(self.groups), step):
                 classes = slice(start, start + step)
                 if self._linear:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,9 +20,6 @@ from polars_mvn.state.state import State
 
 if TYPE_CHECKING:
     from polars_mvn.scan.kernels.distances import Packed
-
-# A wide whitener is applied in bands of about this many rows, to skip most of its zeros.
-BAND = 48
 
 
 @dataclass(frozen=True)
@@ -85,7 +81,7 @@ class Laws:
 
     def distances(self, batch: Batch, ids: Array) -> Floats:
         """Each row's squared distance from group `ids`; NaN where that is negative."""
-        if prefers_compiled_distances(batch, len(self.factor.status)):
+        if prefers_compiled_distances(batch, len(self.status)):
             d2 = self._packed.distances(batch, ids)
         else:
             d2, moments = np.zeros(len(batch)), self.state.moments
@@ -116,14 +112,11 @@ class Laws:
         from polars_mvn.scan.kernels.distances import Packed
 
         moments = self.state.moments
-        return Packed(moments.mean, moments.residual, self.factor.whitener, self.units)
+        return Packed(moments.mean, moments.residual, self.factor.whitener)
 
 
 def squared_length(whiteners: Floats, values: Floats) -> Floats:
-    """|M·d|² (k, rows) for lower triangular M (k, p, p) and deviations (k, rows, p)."""
-    p, total = values.shape[2], np.zeros(values.shape[:2])
-    edges = np.linspace(0, p, max(p // BAND, 1) + 1).astype(int)
-    for start, stop in pairwise(edges):
-        white = whiteners[:, start:stop, :stop] @ values[:, :, :stop].swapaxes(1, 2)
-        total += np.einsum("kjr,kjr->kr", white, white)
+    """|M·d|² (k, rows) for whiteners M (k, p, p) and deviations (k, rows, p)."""
+    white = whiteners @ values.swapaxes(1, 2)
+    total: Floats = np.einsum("kjr,kjr->kr", white, white)
     return total

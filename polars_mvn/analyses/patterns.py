@@ -75,7 +75,7 @@ def impute(fit: Completed) -> pl.Expr:
             cells, cell = index(pl.DataFrame([ids[wanted], *words[:, wanted]]), len(wanted))
             groups, observed = cells.to_series().to_numpy(), observed_in(cells[:, 1:].to_numpy(), p)
             # A batch can have as many patterns as rows, so their matrices come a block at a time.
-            step = max(1, 16 * BLOCK_VALUES // p**2)
+            step = max(1, 4 * BLOCK_VALUES // p**2)
             for start in range(0, len(groups), step):
                 group, seen = groups[start : start + step], observed[start : start + step]
                 fill, local = completion(precision[group], seen)[0], np.full(len(batch), -1)

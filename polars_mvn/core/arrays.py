@@ -16,8 +16,8 @@ Array = NDArray[Any]
 Rows = slice | Ints | Bools
 T = TypeVar("T")
 
-# A block's temporaries should stay in cache, yet outweigh the cost of the NumPy calls.
-BLOCK_VALUES = 1 << 18
+# Smaller blocks would suit the cache, but threads would then queue for the GIL between calls.
+BLOCK_VALUES = 1 << 19
 # Rounding error grows with the number of terms added in sequence.
 SUM_RUN = 256
 

@@ -24,8 +24,8 @@ def adjusted(p_values: Floats, families: Ints, adjust: Adjust) -> Floats:
         raised = p * np.bincount(family)[family]
     else:
         # Complex numbers order by real part first, which keeps each family to itself in the
-        # sort and in the running extremes.
-        order = np.argsort(family + 1j * p, kind="stable")
+        # sort and in the running extremes. Plain floats sort far faster, though.
+        order = np.argsort(family + 1j * p, kind="stable") if family.any() else np.argsort(p)
         tested, family, p = tested[order], family[order], p[order]
         size, rank = np.bincount(family)[family], ranks(family)
         if adjust == "holm":

@@ -11,7 +11,7 @@ from polars_mvn.scan.batch import Batch
 from polars_mvn.state.keys import partition
 
 # A stack and its product should stay in cache, yet have enough rows to repay reading a matrix.
-STACK_VALUES, LEAST_ROWS = 1 << 16, 1 << 9
+STACK_VALUES, LEAST_ROWS = 1 << 17, 1 << 9
 
 
 class Stack(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
+from operator import itemgetter
 
 import polars as pl
 import polars.selectors as cs
@@ -26,42 +27,46 @@ def row_expression(
     keys: Sequence[str],
     compute: Callable[[Batch], pl.Series],
 ) -> pl.Expr:
-    """An elementwise expression, matched to a frame by name. Polars calls it from several threads."""
-    elements = [column for column in columns if split_element(column)]
-    needed = cs.by_name(list(dict.fromkeys([*(c for c in columns if not split_element(c)), *keys])))
-    # An embedding may come whole, or as a column for each element.
-    optional = dict.fromkeys(
-        elements + [element[0] for c in elements if (element := split_element(c))]
-    )
+    """An elementwise expression that finds its columns by name. It runs on several threads."""
+    elements = {column: element for column in columns if (element := split_element(column))}
+    inputs = cs.by_name(list(dict.fromkeys([*(c for c in columns if c not in elements), *keys])))
+    if elements:
+        # An embedding may come whole, or as a column for each element.
+        inputs |= cs.by_name(
+            [*elements, *{whole for whole, _ in elements.values()}], require_all=False
+        )
 
     def evaluate(rows: pl.Series) -> pl.Series:
         if rows.is_empty():
             return pl.Series(name, dtype=dtype)
-        frame = rows.struct.unnest()
+        frame = rows.alias("").struct.unnest()
+        present = set(frame.columns)
+        located = [
+            elements[c] if c in elements and c not in present else (c, None) for c in columns
+        ]
+        runs = [
+            (whole, [j for _, j in run if j is not None])
+            for whole, run in groupby(located, itemgetter(0))
+        ]
+        if absent := [whole for whole, _ in runs if whole not in present]:
+            raise NotFoundError(f"The fit has elements of {absent[0]!r}, which the frame lacks.")
 
         def work(part: slice) -> pl.Series:
-            return compute(_batch(frame[part].rechunk(), columns, keys))
+            return compute(_batch(frame[part].rechunk(), runs, keys))
 
         with single_threaded_blas():
-            return pl.concat(each_block(work, frame.height, len(columns) // BLOCKS_PER_PART))
+            return pl.concat(each_block(work, frame.height, len(columns) // BLOCKS_PER_PART + 1))
 
-    inputs = needed | cs.by_name(list(optional), require_all=False) if optional else needed
     return pl.struct(inputs).map_batches(evaluate, dtype, is_elementwise=True).alias(name)
 
 
-def _batch(frame: pl.DataFrame, columns: Sequence[str], keys: Sequence[str]) -> Batch:
-    present, numbers = set(frame.columns), []
-    located = [
-        (name, None) if name in present else split_element(name) or (name, None) for name in columns
-    ]
-    for name, run in groupby(located, lambda item: item[0]):
-        if name not in present:
-            raise NotFoundError(
-                f"The fit has elements of the column {name!r}, which the frame lacks."
-            )
-        series, at = frame.get_column(name), [j for _, j in run if j is not None]
+def _batch(frame: pl.DataFrame, runs: list[tuple[str, list[int]]], keys: Sequence[str]) -> Batch:
+    """Each run is a column, with the elements to take if it is an embedding."""
+    numbers = []
+    for name, at in runs:
+        series = frame.get_column(name)
         require_numeric([Column(name, name, series.dtype)])
-        fitted = [j for other, j in located if other == name and j is not None] if at else []
+        fitted = [j for other, run in runs if other == name for j in run] if at else []
         numbers.append(screened(_elements(series, at, fitted) if at else to_numbers(series)))
     gaps = either(column.gaps for column in numbers)
     return Batch(numbers, [Key(key, unnamed(frame, key)) for key in keys], gaps)

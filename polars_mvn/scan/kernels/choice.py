@@ -4,7 +4,6 @@ from polars_mvn.scan.batch import Batch
 
 # Past this width, BLAS multiplies faster than the compiled loops, if groups are long enough.
 NARROW, LONG_GROUP = 160, 64
-NARROW_DISTANCES = 40
 # A smaller batch does not repay setting up tables and records.
 LEAST_VALUES = 1 << 15
 # About what loading Numba and the cached kernels takes.
@@ -49,13 +48,10 @@ def prefers_compiled(batch: Batch, groups: int, expected_rows: int | None) -> bo
     return LEDGER.repays(lost, (expected_rows or 0) / len(batch))
 
 
-def prefers_compiled_distances(batch: Batch, matrices: int) -> bool:
-    """The compiled loop reads a whole matrix for each row, where BLAS reads it once a group."""
-    if not _suits(batch, in_use=False) or (
-        batch.p > NARROW_DISTANCES and len(batch) >= 4 * matrices
-    ):
-        return False
-    return LEDGER.repays(len(batch) * (3 * batch.p + 50 * (matrices > 1)))
+def prefers_compiled_distances(batch: Batch, groups: int) -> bool:
+    # BLAS multiplies by the whitener's zeros too, and needs the rows sorted by group.
+    per_row = 3 * batch.p + batch.p**2 / 50 + 50 * (groups > 1)
+    return _suits(batch, in_use=False) and LEDGER.repays(len(batch) * per_row)
 
 
 def _suits(batch: Batch, *, in_use: bool) -> bool:

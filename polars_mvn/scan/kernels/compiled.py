@@ -8,15 +8,13 @@ from polars_mvn.core.arrays import Floats, Ints, outer
 from polars_mvn.core.exact import two_sum
 from polars_mvn.core.moments import Moments
 from polars_mvn.scan.batch import Batch
+from polars_mvn.scan.kernels.blocks import Space
 from polars_mvn.scan.kernels.loops import DEPTH, DROPPED, HEADER, TILE, N, accumulate
 from polars_mvn.scan.kernels.machine import LANES
 from polars_mvn.scan.kernels.panel import aligned_zeros, describe, padded
 from polars_mvn.scan.kernels.tables import GroupIds
 from polars_mvn.state.combine import Part
 
-# A block of rows is sorted and summed while it is in cache. With many groups a longer block
-# wins, since it brings each record into cache for more rows.
-PANEL_VALUES, ROWS_PER_GROUP, MOST_PANEL_VALUES = 1 << 15, 16, 1 << 21
 # A record is emptied after this many additions in sequence, before their rounding adds up.
 MOST_DEPTH = 2048
 _NONE = np.empty(0)
@@ -30,8 +28,8 @@ class Accumulator:
         tiles = TILE * (self._width // LANES) * (self._width // LANES + 1) // 2
         self._size = HEADER + 2 * self._width + tiles * (not pooled_only)
         self._pooled = np.zeros(tiles) if pooled_only else None
-        self._used, self._records, self._tally = 0, np.zeros(0), np.zeros(1, np.int32)
-        self._make_room(max(PANEL_VALUES // self._width, 64))
+        self._used, self._records = 0, np.zeros(0)
+        self._space: Space | None = None
         # Where entry (i, j) of a matrix lies among the tiles.
         j = np.arange(self._p)
         row, column = np.maximum.outer(j, j), np.minimum.outer(j, j)
@@ -50,34 +48,27 @@ class Accumulator:
         ids = self._groups.ids(batch.keys, len(batch), grow=True)
         if (groups := len(self._groups)) > self._used:
             require_room(groups)
-        if groups >= len(self._tally):
+        if groups * self._size > len(self._records):
             # Spare records cost no memory until they are written.
-            old, capacity = self._table().ravel(), 2 * groups
-            self._records, self._tally = (
-                aligned_zeros(capacity * self._size),
-                np.zeros(capacity + 1, np.int32),
-            )
+            old, self._records = self._table().ravel(), aligned_zeros(2 * groups * self._size)
             self._records[: len(old)] = old
-        block = min(ROWS_PER_GROUP * groups, MOST_PANEL_VALUES // self._width, len(batch))
-        if 2 * block > 3 * len(self._placed):
-            self._make_room(block)
-        self._used, weighted = groups, batch.weights is not None
+            del old
+        self._used, self._space = (
+            groups,
+            Space.fitting(self._space, groups, self._width, len(batch)),
+        )
         pooled = _NONE if self._pooled is None else np.zeros_like(self._pooled)
         done, deepest = accumulate(
             describe(batch.columns),
             batch.screen is not None,
             ids,
             (_NONE if batch.gaps is None else batch.gaps).view(np.uint8),
-            batch.weights if weighted else _NONE,
+            _NONE if batch.weights is None else batch.weights,
             self._records,
             self._size,
             pooled,
-            self._tally,
-            self._work,
-            self._panel,
-            self._spare,
-            self._placed if weighted else _NONE,
             np.empty(2 * self._width),
+            *self._space,
         )
         if self._pooled is not None:
             self._pooled += pooled
@@ -92,10 +83,6 @@ class Accumulator:
     def finish(self) -> Part:
         records = self._table()
         return self._part(np.arange(len(records)), records)
-
-    def _make_room(self, block: int) -> None:
-        self._work, self._panel = np.empty((4, block), np.int32), aligned_zeros(block * self._width)
-        self._spare, self._placed = np.zeros(5 * block), np.empty(block)
 
     def _table(self) -> Floats:
         return self._records.reshape(-1, self._size)[: self._used]

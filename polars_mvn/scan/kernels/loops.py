@@ -9,6 +9,7 @@ sixteenfold, so subtracting the mean's share at the end costs at most four bits.
 import numpy as np
 
 from polars_mvn.core.arrays import Array, Bools, Floats, Ints
+from polars_mvn.scan.kernels.blocks import SPACE, fetch_ahead, sort_block
 from polars_mvn.scan.kernels.machine import (
     LANES,
     add,
@@ -17,7 +18,6 @@ from polars_mvn.scan.kernels.machine import (
     load,
     multiply,
     multiply_add,
-    prefetch,
     put,
     splat,
     store,
@@ -32,60 +32,6 @@ GROWTH = 16
 TILE = LANES * LANES
 # The most rows that are summed in sequence before joining a record.
 RUN = 1024
-# How many groups ahead a record is fetched, and how many of its values at most.
-AHEAD, FETCHED = 6, 256
-# Up to this many groups for each row of a block, they are visited in order.
-DENSE = 16
-
-
-@kernel()
-def _sort(ids: Array, gaps: Bools, start: int, count: int, tally: Array, work: Array) -> int:
-    """Place a block's rows by group, with its gaps after them all. Returns the groups present.
-
-    Fills the rows of `work`: each row's place, the groups, and where each group ends.
-    """
-    block = work.shape[1]
-    # Bin 0 is for gaps, and starts above zero so that it is never listed as a group.
-    groups, gapped = 0, len(gaps) > 0
-    mixed = np.int32(gapped)
-    for i in range(count):
-        mixed |= get(ids, start + i) ^ get(ids, start)
-    if not mixed:
-        for i in range(count):
-            put(work, i, i)
-        put(work, block, get(ids, start))
-        put(work, 2 * block, count)
-        return 1
-    put(tally, 0, 1)
-    for i in range(count):
-        bin_ = get(ids, start + i) + 1
-        if gapped:
-            bin_ *= get(gaps, start + i) == 0
-        rank = get(tally, bin_)
-        put(tally, bin_, rank + 1)
-        put(work, i, rank)
-        put(work, 3 * block + i, bin_)
-        put(work, block + groups, bin_ - 1)
-        groups += rank == 0
-    if len(tally) < DENSE * count:
-        # Listing the groups in order of id lets the records stream through the cache.
-        groups = 0
-        for bin_ in range(1, len(tally)):
-            put(work, block + groups, bin_ - 1)
-            groups += get(tally, bin_) > 0
-    end = 0
-    for k in range(groups):
-        bin_ = get(work, block + k) + 1
-        size = get(tally, bin_)
-        put(tally, bin_, end)
-        end += size
-        put(work, 2 * block + k, end)
-    put(tally, 0, end - 1)
-    for i in range(count):
-        put(work, i, get(work, i) + get(tally, get(work, 3 * block + i)))
-    for k in range(groups):
-        put(tally, get(work, block + k) + 1, 0)
-    return groups
 
 
 @kernel()
@@ -172,14 +118,21 @@ def _move_origin(
 
 @kernel()
 def _centre(
-    records: Floats, record: int, width: int, panel: Floats, first: int, stop: int, weights: Floats
+    records: Floats,
+    record: int,
+    width: int,
+    panel: Floats,
+    first: int,
+    stop: int,
+    weights: Floats,
+    weighted: bool,
 ) -> None:
     """Subtract the origin from rows of the panel, add them to the sums, and scale them by √w."""
     for j in range(0, width, LANES):
         origin, total = load(records, record + HEADER + j), splat(0.0)
         for row in range(first, stop):
             x = subtract(load(panel, row * width + j), origin)
-            if len(weights):
+            if weighted:
                 total = multiply_add(splat(get(weights, row)), x, total)
                 x = multiply(splat(np.sqrt(get(weights, row))), x)
             else:
@@ -190,8 +143,8 @@ def _centre(
 
 
 @kernel(
-    "int64[2] boolean int32[1] const:uint8[1] const:float64[1] float64[1] int64 float64[1] "
-    "int32[1] int32[2] float64[1] float64[1] float64[1] float64[1]"
+    f"int64[2] boolean int32[1] const:uint8[1] const:float64[1] "
+    f"float64[1] int64 float64[1] float64[1] {SPACE}"
 )
 def accumulate(
     layout: Ints,
@@ -202,26 +155,26 @@ def accumulate(
     records: Floats,
     size: int,
     pooled: Floats,
+    step: Floats,
     tally: Array,
     work: Array,
     panel: Floats,
     spare: Floats,
     placed: Floats,
-    step: Floats,
 ) -> tuple[int, float]:
     """Add rows to the records, of `size` values each. Returns how many, and the greatest depth.
 
     If `wary`, it stops before the first block that has a doubtful value.
 
     Products go to `pooled` instead unless that is empty. `gaps` and `weights` may be empty
-    too, and `placed` is empty when `weights` is. The other arrays are working space.
+    too. The other arrays are working space.
     """
     width, block = len(layout), work.shape[1]
     weighted, shared, deepest = len(weights) > 0, len(pooled) > 0, 0.0
     tiles = pooled if shared else records
     for start in range(0, len(ids), block):
         count = min(block, len(ids) - start)
-        groups = _sort(ids, gaps, start, count, tally, work)
+        groups = sort_block(ids, gaps, start, count, tally, work)
         if fill(layout, start, count, work, spare, panel) and wary:
             return start, deepest
         if weighted:
@@ -229,9 +182,7 @@ def accumulate(
                 put(placed, get(work, i), get(weights, start + i))
         first = np.int64(0)
         for k in range(groups):
-            coming = get(work, block + min(k + AHEAD, groups - 1)) * size
-            for j in range(0, min(size + 7, FETCHED), 8):
-                prefetch(records, coming + j)
+            fetch_ahead(records, size, work, k, groups)
             record, end = get(work, block + k) * size, get(work, 2 * block + k)
             at = 0 if shared else record + HEADER + 2 * width
             while first < end:
@@ -248,7 +199,7 @@ def accumulate(
                 else:
                     stop = min(stop, first + np.int64(limit - n))
                     n += stop - first
-                _centre(records, record, width, panel, first, stop, placed)
+                _centre(records, record, width, panel, first, stop, placed, weighted)
                 if not shared:
                     _add_products(panel, first * width, stop * width, width, tiles, at)
                 depth = get(records, record + DEPTH) + 1

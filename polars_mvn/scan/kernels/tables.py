@@ -140,8 +140,9 @@ class _Values:
         words, hashed = _words(key.values)
         ids, fresh = self._words.ids(words, grow=grow)
         if len(fresh):
-            self.known = self.known.append(detached(key.values[fresh])).rechunk()
+            self.known = self.known.append(detached(key.values[fresh]))
         if hashed:
+            self.known = self.known.rechunk()
             found = np.maximum(ids, 0).view(np.uint32)
             if ((ids >= 0) & self.known[found].ne_missing(key.values).to_numpy()).any():
                 raise Collision
@@ -176,10 +177,10 @@ class GroupIds:
         columns = []
         for values, pairs in zip(self._keys[:0:-1], self._pairs[::-1], strict=True):
             ids, own = pairs.entries[ids].view(np.int32)[:, :2].T
-            columns.append(values.known[own])
+            columns.append(values.known.rechunk()[own])
         return frame_of(
             (values.name for values in self._keys),
-            [values.known[ids] for values in self._keys[:1]] + columns[::-1],
+            [values.known.rechunk()[ids] for values in self._keys[:1]] + columns[::-1],
         )
 
 
