@@ -14,7 +14,7 @@ def compare(workload):
     peer, expected = best(lambda: frame.groupby("g").cov().compute(), 2, 10)
     seconds = []
     for source in (path, frame):
-        took, fit = best(lambda: mvn.distributed.fit(source, group_by="g", progress=False), 4, 8)  # noqa: B023
+        took, fit = best(lambda: mvn.distributed.fit(source, group_by="g", progress=False), 4, 8)
         np.testing.assert_allclose(fit.cov().sum(), expected.to_numpy().sum(), 1e-8)
         seconds.append(took)
     row(workload.name, peer, *seconds, *(peer / took for took in seconds))

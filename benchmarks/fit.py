@@ -76,6 +76,7 @@ def main():
         results.append({"workload": workload.name, "peer": peer, **seconds})
     if results:
         print(
-            f"\nGeometric mean of best peer ÷ fit: {statistics.geometric_mean(r['peer'] / r['fit'] for r in results):.2f}"
+            "\nGeometric mean of best peer ÷ fit: "
+            f"{statistics.geometric_mean(r['peer'] / r['fit'] for r in results):.2f}"
         )
         pl.DataFrame(results).write_csv(FOLDER / "fit.csv")

@@ -32,14 +32,14 @@ def em():
         ("zstd Parquet", path, pl.scan_parquet(path)),
         ("in memory", data, data.lazy()),
     ]:
-        plain, (seconds, found) = best(lambda: mvn.fit(source))[0], best(lambda: mvn.fit_em(source))  # noqa: B023
+        plain, (seconds, found) = best(lambda: mvn.fit(source))[0], best(lambda: mvn.fit_em(source))
         row(
             name,
             plain,
             seconds,
             seconds / plain,
             best(lambda: lazy.select(found.impute()).collect(), 2)[0],
-        )  # noqa: B023
+        )
     if not shutil.which("Rscript"):
         print("\nR with lavaan is not installed, so it was not timed.")
         return
@@ -60,7 +60,7 @@ def normality():
     for name, source in [("zstd Parquet", path), ("in memory", pl.read_parquet(path))]:
         plain, tests = (
             best(lambda: entry(source, group_by="g"), 3)[0] for entry in (mvn.fit, mvn.normality)
-        )  # noqa: B023
+        )
         row(name, plain, tests, tests / plain)
 
 

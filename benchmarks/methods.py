@@ -64,7 +64,7 @@ def every_method():
     table("Every method, 8 columns", "method", "10 groups, ms", "1M groups, s")
     for name, method in METHODS.items():
         if wanted(name):
-            few, many = (best(lambda: method(fit), 3, 2)[0] for fit in fits)  # noqa: B023
+            few, many = (best(lambda: method(fit), 3, 2)[0] for fit in fits)
             row(name + " (after a save)" * (name == "load"), few * 1000, many)
 
 

@@ -15,13 +15,38 @@ from benchmarks.workloads import M, Workload
 
 MAIN = Workload(20 * M, 8, 100)
 PROGRAMS = {
-    "mvn.fit(path)": "import polars_mvn as mvn; mvn.fit(path, group_by='g', progress=False).cov()",
-    "scan_parquet(path).mvn.fit": "import polars as pl, polars_mvn; pl.scan_parquet(path).mvn.fit(group_by='g', progress=False).cov()",
-    "Polars": "import polars as pl; pl.scan_parquet(path).group_by('g').agg(pl.len(), pl.all().mean(), *(pl.cov(f'x{i}', f'x{j}').alias(f'{i} {j}') for i in range(8) for j in range(i + 1))).collect(engine='streaming')",
-    "DuckDB": f"import duckdb; duckdb.read_parquet(path).create_view('t'); duckdb.sql({contenders.covar_samp(MAIN)!r}).fetchall()",
-    "pandas": "import pandas as pd; pd.read_parquet(path).groupby('g').cov()",
-    "NumPy": "import polars as pl, numpy as np; [np.cov(x.to_numpy().T) for x in pl.read_parquet(path).partition_by('g', include_key=False)]",
+    "mvn.fit(path)": """
+import polars_mvn as mvn
+mvn.fit(path, group_by="g", progress=False).cov()""",
+    "scan_parquet(path).mvn.fit": """
+import polars as pl, polars_mvn
+pl.scan_parquet(path).mvn.fit(group_by="g", progress=False).cov()""",
+    "Polars": """
+import polars as pl
+covs = [pl.cov(f"x{i}", f"x{j}").alias(f"{i} {j}") for i in range(8) for j in range(i + 1)]
+query = pl.scan_parquet(path).group_by("g").agg(pl.len(), pl.all().mean(), *covs)
+query.collect(engine="streaming")""",
+    "DuckDB": f"""
+import duckdb
+duckdb.read_parquet(path).create_view("t")
+duckdb.sql({contenders.covar_samp(MAIN)!r}).fetchall()""",
+    "pandas": """
+import pandas as pd
+pd.read_parquet(path).groupby("g").cov()""",
+    "NumPy": """
+import polars as pl, numpy as np
+[np.cov(x.to_numpy().T) for x in pl.read_parquet(path).partition_by("g", include_key=False)]""",
 }
+IMPORT = """
+import polars, numpy, time
+start = time.perf_counter()
+import polars_mvn
+print(time.perf_counter() - start)"""
+FOREVER = """
+import polars_mvn as mvn
+while True:
+    mvn.fit(path, group_by="g", progress=False)
+    print(flush=True)"""
 
 
 def python(code, **environment):
@@ -47,18 +72,18 @@ def start_up():
     for key in ("integer", "text"):
         milliseconds, compiled = apart(small, key)
         row(
-            f"1,000 × 4, {key} keys: fit and pairwise tests, {'with' if compiled else 'without'} Numba",
+            f"1,000 × 4, {key} keys: fit and pairwise tests, {'with' if compiled else 'without'} "
+            "Numba",
             milliseconds,
         )
-    code = "import polars, numpy, time; t = time.perf_counter(); import polars_mvn; print(time.perf_counter() - t)"
     row(
         "import polars_mvn, after Polars and NumPy",
-        min(float(python(code)) for _ in range(7)) * 1000,
+        min(float(python(IMPORT)) for _ in range(7)) * 1000,
     )
     table(f"A new process on {MAIN.name}", "program", "seconds")
-    opening = f"path = {str(MAIN.path())!r}; "
+    opening = f"path = {str(MAIN.path())!r}"
     for name, program in PROGRAMS.items():
-        row(name, best(lambda: python(opening + program), 3, 6)[0])  # noqa: B023
+        row(name, best(lambda: python(opening + program), 5, 9)[0])
     with tempfile.TemporaryDirectory() as cache:
         row(
             "first-ever compile, with Numba's import",
@@ -75,7 +100,7 @@ def gil():
         return
     table("Share of the threads' running time that holds the GIL", "workload", "%")
     for workload in (MAIN, Workload(5 * M, 32, 100, "text")):
-        code = f"import polars_mvn as mvn\nwhile True: mvn.fit({str(workload.path())!r}, group_by='g', progress=False); print(flush=True)"
+        code = f"path = {str(workload.path())!r}" + FOREVER
         with subprocess.Popen(
             [sys.executable, "-c", code], stdout=subprocess.PIPE, cwd=ROOT
         ) as child:
@@ -125,7 +150,7 @@ def scaling():
         before, after = (
             best(lambda: mvn.fit(data, group_by="g"), 8)[0]
             for data in map(Workload.frame, workloads)
-        )  # noqa: B023
+        )
         row(*(f"{w.rows:,} rows, {w.groups:,} groups" for w in workloads), after / before)
 
 

@@ -55,7 +55,7 @@ def main():
         "contributions": lambda fit: fit.contributions(),
     }.items():
         if wanted(name):
-            row(name, *(best(lambda: data.select(make(fit)), 3)[0] for fit in fits))  # noqa: B023
+            row(name, *(best(lambda: data.select(make(fit)), 3)[0] for fit in fits))
 
     table(
         "Classifying 2M × 8 into 10 groups, seconds", "expression", "ours", "scikit-learn", "ratio"
@@ -68,6 +68,6 @@ def main():
     ]:
         model.fit(x[:5000], data["few"][:5000])
         for name in filter(wanted, ("predict", "predict_proba")):
-            ours = best(lambda: data.select(getattr(fit, name)(covariance)), 3)[0]  # noqa: B023
-            peer = best(lambda: getattr(model, name)(x), 3)[0]  # noqa: B023
+            ours = best(lambda: data.select(getattr(fit, name)(covariance)), 3)[0]
+            peer = best(lambda: getattr(model, name)(x), 3)[0]
             row(f"{name}, {covariance}", ours, peer, peer / ours)

@@ -17,7 +17,7 @@ from polars_mvn.state.strata import Strata
 def require_any(
     what: str, state: State, status: Array, blame: Callable[[int], tuple[Ints, str]]
 ) -> None:
-    """Raise unless some of `status` (rows, ...) is OK. `blame(row)` gives its groups and a label."""
+    """Raise unless some of `status` (rows, ...) is OK. `blame(row)` gives groups and a label."""
     if not status.size or not status.all():
         return
     worst = status.reshape(len(status), -1).max(axis=1)

@@ -86,8 +86,8 @@ class Classes:
         for classes, rows, costs in self._costs(batch):
             odds[self.groups[classes], rows] = costs
         odds = np.exp((odds.min(axis=0) - odds) / 2)
-        odds /= odds.sum(axis=0)
-        return odds
+        shares: Floats = odds / odds.sum(axis=0)
+        return shares
 
     def _costs(self, batch: Batch) -> Iterator[tuple[slice, Any, Floats]]:
         """Blocks (classes, rows) of the costs, up to a constant for each row."""
@@ -137,7 +137,8 @@ def predict_proba(
 ) -> pl.Expr:
     if len(state) > MOST_FIELDS:
         raise TooLargeError(
-            f"predict_proba has a field for each of {len(state):,} groups, and the limit is {MOST_FIELDS:,}. Use predict."
+            f"predict_proba has a field for each of {len(state):,} groups, and the limit is "
+            f"{MOST_FIELDS:,}. Use predict."
         )
     classes = Classes.by_posterior(state, covariance, priors, shrinkage)
     names = [", ".join(map(str, row)) for row in state.keys.rows()]

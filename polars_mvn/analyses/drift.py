@@ -39,7 +39,8 @@ def from_fit(
         raise InputError("Another fit is matched by its own keys, so within= does not apply.")
     if extra := [key for key in reference.keys.columns if key not in state.keys.columns]:
         raise InputError(
-            f"The reference has keys {listing(extra)} that this fit lacks. Roll it up, or pick a group."
+            f"The reference has keys {listing(extra)} that this fit lacks. Roll it up, or pick a "
+            "group."
         )
     reference, b = reference.select(state.columns), np.zeros(len(state), np.int64)
     if reference.grouped:

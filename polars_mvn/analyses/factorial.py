@@ -99,7 +99,8 @@ class Design:
         way_out = "Roll up to fewer levels, use within= for one factor, or use ss_type=2."
         if total > MOST_COLUMNS:
             raise TooLargeError(
-                f"Besides its largest term the model needs {total:,} columns, and the limit is {MOST_COLUMNS:,}. {way_out}"
+                f"Besides its largest term the model needs {total:,} columns, and the limit is "
+                f"{MOST_COLUMNS:,}. {way_out}"
             )
         require_memory(48 * total * len(groups), "The design matrix", way_out)
         codes = {}

@@ -46,6 +46,7 @@ def parse(formula: str, keys: Sequence[str]) -> list[Term]:
     if unknown := sorted({name for term in factors[1:] for name in term} - set(keys)):
         raise NotFoundError(
             f"The formula names {listing(unknown)}, and the keys to compare by are "
-            f"[{listing(keys)}]. Every key is a factor; adjust for a fitted column with covariates=."
+            f"[{listing(keys)}]. Every key is a factor; adjust for a fitted column with "
+            "covariates=."
         )
     return [Term(":".join(term), frozenset(term)) for term in factors[1:]]

@@ -43,7 +43,8 @@ def fit_em(
 ) -> Completed:
     if not (tolerance > 0 and max_iterations >= 1):
         raise InputError(
-            f"tolerance and max_iterations must be positive; got {tolerance!r} and {max_iterations!r}."
+            f"tolerance and max_iterations must be positive; got {tolerance!r} and "
+            f"{max_iterations!r}."
         )
     batcher = Batcher(replace(plan, missing="keep"))
     by_pattern = require_rows(
@@ -140,6 +141,7 @@ def _refuse(result: Completed, start: State, together: Floats) -> None:
     if status == Status.SINGULAR:
         spread = Spread(state.moments.scatter[[g]], state.moments.noise[[g]], state.moments.n[[g]])
         raise SingularError(
-            f"The likelihood of {label} has no maximum: it grows without bound towards {describe_singular(columns, spread)}"
+            f"The likelihood of {label} has no maximum: it grows without bound towards "
+            f"{describe_singular(columns, spread)}"
         )
     refuse("Cannot estimate by EM", start, status, np.array([g]), label)

@@ -99,7 +99,7 @@ class Laws:
         at = self.units[groups]
         return (
             self.factor.whitener[at[0], None] if (at == at[0]).all() else self.factor.whitener[at]
-        )  # type: ignore[no-any-return]
+        )
 
     @cached_property
     def _failing(self) -> Array | None:

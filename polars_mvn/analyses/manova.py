@@ -14,7 +14,7 @@ from polars_mvn.core.status import Status, answered, first_failure, flag
 from polars_mvn.core.structure import epsilons
 from polars_mvn.core.tails import f_tail
 from polars_mvn.errors import InputError
-from polars_mvn.state.frames import long_frame, text
+from polars_mvn.state.frames import Field, long_frame, text
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
@@ -116,7 +116,7 @@ def _frame(
     """From fields (S, terms, kinds)."""
     require_stratum(what, strata, fields["status"])
     size, terms = len(strata), [hypothesis.name for hypothesis in model.hypotheses]
-    labels = {
+    labels: dict[str, Field] = {
         "term": text([term for term in terms for _ in kinds]),
         kind: text(kinds * len(terms)),
         "ss_type": np.full(size, ss_type),

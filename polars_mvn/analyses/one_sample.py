@@ -11,7 +11,7 @@ from polars_mvn.core import hotelling
 from polars_mvn.core.arrays import Array, blockwise, diagonal
 from polars_mvn.core.status import Status, answered, flag
 from polars_mvn.errors import InputError, check_choice, check_probability, listing
-from polars_mvn.state.frames import long_frame, result_frame, text
+from polars_mvn.state.frames import Field, long_frame, result_frame, text
 from polars_mvn.state.selection import Selection, choose_fitted
 from polars_mvn.state.state import State
 
@@ -74,7 +74,7 @@ def mean_intervals(
 
     fields = blockwise(work, len(state), moments.width)
     require_group("intervals", state, fields["status"])
-    labels = {"variable": text(state.columns), "n": moments.n, "method": method}
+    labels: dict[str, Field] = {"variable": text(state.columns), "n": moments.n, "method": method}
     return long_frame(state.keys, labels | fields, groups=len(state), each=p)
 
 

@@ -50,7 +50,8 @@ def little(fit: Completed) -> pl.DataFrame:
     status = first_failure(fit.status, flag(df <= 0, Status.NOT_IDENTIFIED))
     if status.all():
         raise InputError(
-            "Little's test compares patterns of missing values, and no group with estimates has two."
+            "Little's test compares patterns of missing values, and no group with estimates has "
+            "two."
         )
     fields = answered(status, chi2=fit.little, df1=df, **chi2_tail(fit.little, df))
     return result_frame(state.keys, {"n": state.moments.n, "method": "little", **fields})

@@ -103,7 +103,7 @@ def by_length(order: Ints, lengths: Ints) -> Iterator[tuple[Ints, Ints]]:
             yield runs, members
 
 
-def outer(left: Floats, right: Floats) -> Floats:
+def outer(left: Array, right: Array) -> Floats:
     """The outer products (..., p, q) of vectors (..., p) and (..., q)."""
     product: Floats = np.einsum("...i,...j->...ij", left, right)
     return product

@@ -10,7 +10,7 @@ from polars_mvn.core.status import answered
 LOG_2PI = float(np.log(2 * np.pi))
 
 
-def normal_log_likelihood(n: Array | float, p: Array | int, log_det: Floats, d2: Floats) -> Floats:
+def normal_log_likelihood(n: Array | float, p: Array | int, log_det: Floats, d2: Array) -> Floats:
     """Of n rows in p columns whose squared Mahalanobis distances sum to `d2`."""
     value: Floats = -(n * (p * LOG_2PI + log_det) + d2) / 2
     return value

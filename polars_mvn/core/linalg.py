@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_mvn.core.arrays import Floats, Ints, Rows, diagonal, outer
+from polars_mvn.core.arrays import Array, Floats, Ints, Rows, diagonal, outer
 from polars_mvn.core.status import Codes, Status, flag
 
 # The share of a variance that summing and merging may get wrong.
@@ -129,7 +129,7 @@ def eigenvectors(matrices: Floats) -> tuple[Floats, Floats]:
 def singular_values(matrices: Floats) -> Floats:
     """The singular values (G, p) of matrices (G, p, p); NaN for NaN."""
     usable, broken = _finite_stand_ins(matrices)
-    values: Floats = np.linalg.svd(usable, compute_uv=False)
+    values: Array = np.linalg.svd(usable, compute_uv=False)
     values[broken] = np.nan
     return values
 

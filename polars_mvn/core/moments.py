@@ -119,7 +119,12 @@ class Moments:
                 noise = mapped_noise(part.noise, np.outer(part.n, variance), weights)
                 return {"mean": mean, "residual": residual, "noise": noise}
             spread = part.spread.mapped(weights)
-            return dict(mean=mean, residual=residual, noise=spread.noise, scatter=spread.scatter)
+            return {
+                "mean": mean,
+                "residual": residual,
+                "noise": spread.noise,
+                "scatter": spread.scatter,
+            }
 
         variance = diagonal(self.scatter) / max(self.n.sum(), 1) if self.pooled_only else 0
         fields = blockwise(work, len(self), max(self.width, len(weights) ** 2))
@@ -132,6 +137,6 @@ def values_per_group(p: int, *, pooled_only: bool) -> int:
     return 2 + 3 * p + (0 if pooled_only else p * p)
 
 
-def rounding_noise(n: Ints, mean: Floats, scatter_diagonal: Floats, epsilon: Floats) -> Floats:
+def rounding_noise(n: Ints, mean: Floats, scatter_diagonal: Array, epsilon: Floats) -> Floats:
     """Σ (x·ε/2)² for each group and column, where ε (p,) is that of the source's dtype."""
     return n[:, None] * (epsilon / 2 * mean) ** 2 + (epsilon / 2) ** 2 * scatter_diagonal

@@ -26,11 +26,11 @@ def outlier_p_value(d2: Floats, p: int, n: Array, nu: Array, rows: RowKind) -> F
 def control_limit(alpha: float, p: int, n: Array, nu: Array, rows: RowKind) -> Floats:
     """The distance whose `outlier_p_value` is `alpha`."""
     if rows == "new":
-        limit: Floats = t2_critical(alpha, p, nu) * (n + 1) / n
-        return limit
-    odds = f_critical(alpha, p, nu - p) * p / (nu - p)
-    limit = (n - 1.0) * nu / n / (1 + 1 / odds)
-    return limit
+        limit = t2_critical(alpha, p, nu) * (n + 1) / n
+    else:
+        odds = f_critical(alpha, p, nu - p) * p / (nu - p)
+        limit = (n - 1.0) * nu / n / (1 + 1 / odds)
+    return np.asarray(limit)
 
 
 def has_law(p: int, n: Array, nu: Array, rows: RowKind) -> Codes:

@@ -101,7 +101,7 @@ def check_shrinkage(shrinkage: object) -> None:
         raise InputError(f"shrinkage must be 'oas' or a number from 0 to 1; got {shrinkage!r}.")
 
 
-def mapped_noise(noise: Floats, variance: Floats, weights: Floats) -> Floats:
+def mapped_noise(noise: Floats, variance: Array, weights: Floats) -> Floats:
     """The noise of weights · x.
 
     A combination can cancel to nothing but rounding, so this takes in the arithmetic error of

@@ -25,9 +25,10 @@ class Status(IntEnum):
 STATUS_NAMES = [status.name.lower() for status in Status]
 
 
-def flag(condition: Bools, status: Status) -> Codes:
+def flag(condition: Bools | np.bool_, status: Status) -> Codes:
     """`status` where `condition` holds, otherwise OK."""
-    return condition.astype(np.uint8) * np.uint8(status)
+    codes: Codes = np.multiply(condition, status, dtype=np.uint8, casting="unsafe")
+    return codes
 
 
 def first_failure(*stages: Codes) -> Codes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -67,13 +68,13 @@ def t_critical(alpha: float, df: Floats) -> Floats:
 @lru_cache
 def _log_t_curve(alpha: float) -> Callable[[Floats], Floats]:
     """log t as a Chebyshev series in 1/df."""
-    return np.polynomial.Chebyshev.interpolate(  # type: ignore[no-any-return]
+    return np.polynomial.Chebyshev.interpolate(
         lambda x: np.log(f_critical(alpha, 1, 1 / x)) / 2, CURVE_DEGREE, [0, 1 / SMOOTH_DF]
     )
 
 
 def _tail(
-    near: Callable[..., Floats], far: Callable[..., Floats], *arguments: ArrayLike
+    near: Callable[..., Any], far: Callable[..., Floats], *arguments: ArrayLike
 ) -> dict[str, Array]:
     arrays = np.broadcast_arrays(*(np.asarray(argument, float) for argument in arguments))
     flat = [array.reshape(-1) for array in arrays]

@@ -10,7 +10,7 @@ import polars as pl
 from polars_mvn.core.arrays import Ints
 from polars_mvn.core.status import Codes
 from polars_mvn.errors import listing
-from polars_mvn.state.frames import result_frame
+from polars_mvn.state.frames import Field, result_frame
 from polars_mvn.state.keys import rows_of
 from polars_mvn.state.state import State
 
@@ -35,7 +35,7 @@ class Display:
         ]
         title += f" ({', '.join(notes)})" * bool(notes)
         columns = f"{_count(len(state.columns), 'column')}: {listing(state.columns, COLUMNS_SHOWN)}"
-        fields = {
+        fields: dict[str, Field] = {
             "n": moments.n[shown],
             "n_dropped": moments.dropped[shown],
             "status": status(shown),

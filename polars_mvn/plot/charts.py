@@ -111,7 +111,7 @@ class Plots:
         ratios: Ratios | None = None,
         within: Selection | None = None,
     ) -> Chart:
-        """`Fit.differences` with its intervals, a panel for each variable; the lift if `relative`."""
+        """`Fit.differences` with intervals, a panel for each variable; lifts if `relative`."""
         points.require_few(len(self._state) * len(self._state.columns))
         found = differences.differences(
             self._state, reference, covariance, level, "none", within, covariates, ratios

@@ -137,7 +137,7 @@ class Plan:
 def element_dtype(dtype: pl.DataType) -> pl.DataType:
     """The dtype of an embedding's elements, or else `dtype` itself."""
     if isinstance(dtype, pl.List) or (isinstance(dtype, pl.Array) and len(dtype.shape) == 1):
-        return dtype.inner() if isinstance(dtype.inner, type) else dtype.inner  # type: ignore[no-any-return]
+        return dtype.inner() if isinstance(dtype.inner, type) else dtype.inner
     return dtype
 
 

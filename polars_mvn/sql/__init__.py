@@ -10,7 +10,7 @@ __all__ = ["macro", "mahalanobis_squared", "register"]
 
 
 def register(connection: duckdb.DuckDBPyConnection) -> None:
-    """Install the `mvn_stats` macro, and functions over its rows. Nothing is stored in the database.
+    """Install the `mvn_stats` macro and functions over its rows, storing nothing in the file.
 
     >>> import duckdb
     >>> con = duckdb.connect()

@@ -38,7 +38,7 @@ def mahalanobis_squared(
         )
     columns = [_column(name) for name in fit.columns]
     cases = []
-    for g in groups:
+    for g in groups.tolist():
         wanted = keys.row(g, named=True).items() if to is None and keys.width else ()
         tests = [
             f"{_name(key)} IS NOT DISTINCT FROM {_constant(value, keys.schema[key])}"
@@ -72,7 +72,7 @@ def _sum(terms: Sequence[str]) -> str:
 def _constant(value: object, dtype: pl.DataType) -> str:
     if isinstance(value, float):
         return f"'{value!r}'::{'FLOAT' if dtype == pl.Float32 else 'DOUBLE'}"
-    return str(duckdb.ConstantExpression(value))  # type: ignore[arg-type]
+    return str(duckdb.ConstantExpression(value))
 
 
 def _column(name: str) -> str:

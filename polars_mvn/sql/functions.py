@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import reduce
 from inspect import signature
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,7 @@ from polars_mvn.state.state import State
 from polars_mvn.state.stored import read_rows, read_values
 
 Fields = dict[str, Array]
-Vector = pa.ChunkedArray
+Vector: TypeAlias = pa.ChunkedArray
 FUNCTIONS: dict[str, tuple[Callable[..., pa.Array], str]] = {}
 TEST = (
     "STRUCT(t2 DOUBLE, f DOUBLE, df1 DOUBLE, df2 DOUBLE, "
@@ -96,7 +97,8 @@ def mvn_hotelling_two_sample(a: Vector, b: Vector, covariance: Vector | None = N
     for key in set(first.windowed) & set(second.windowed):
         if not first.keys[key].equals(second.keys[key]):
             raise InputError(
-                f"Rolling windows over {key!r} share rows, so they cannot be tested against each other."
+                f"Rolling windows over {key!r} share rows, so they cannot be tested against each "
+                "other."
             )
     return hotelling.two_sample(
         first.moments, second.select(first.columns).moments, pooled=kind == "pooled"
@@ -106,7 +108,8 @@ def mvn_hotelling_two_sample(a: Vector, b: Vector, covariance: Vector | None = N
 def _state(rows: Vector) -> State:
     if not pa.types.is_struct(rows.type):
         raise InputTypeError(
-            f"Pass a whole row of statistics by its table's alias, as in mvn_cov(s); got {rows.type}."
+            "Pass a whole row of statistics by its table's alias, as in mvn_cov(s); got "
+            f"{rows.type}."
         )
     table = pa.Table.from_struct_array(rows)
     if not stored_name("scatter", table.column_names) and stored_name(

@@ -16,31 +16,35 @@ def macro(*, temporary: bool = False) -> str:
     >>> mvn.sql.macro().splitlines()[0]
     'CREATE OR REPLACE MACRO mvn_stats(source, measured, group_by := []::VARCHAR[], schema := NULL)'
     """
-    quoted = "'''' || replace(measured[i], '''', '''''') || ''''"
-    pair = _text("covar_pop(x", "least(i, j)", ", x", "greatest(i, j)", ")")
-    squares = _text("greatest(0, covar_pop(x", "i", ", x", "i", "))")
+    size = "len(measured)"
+    # DuckDB's time to plan grows with the number of aggregates, so it gets one triangle of
+    # them, and the fields are built from those lists.
+    summaries = _text(
+        "count(ok) AS n, count(*) AS total, ",
+        _list(_text("avg(x", "i", ")")),
+        " AS m, ",
+        _list(_list(_text("covar_pop(x", "j", ", x", "i", ")"), "j", "i")),
+        " AS c, ",
+        _list(_text("typeof(min(raw", "i", "))")),
+        " AS kinds",
+    )
     # Beside the source's own rounding, DuckDB's running mean leaves an error in the scatter
     # that grows with the mean's size.
-    noise = _text(
-        "count(ok) * (pow(CASE typeof(min(raw",
-        "i",
-        f")) WHEN 'FLOAT' THEN {EPSILON_FLOAT / 2!r} ELSE {16 * EPSILON!r} END, 2) * (pow(avg(x",
-        "i",
-        "), 2) + ",
-        squares,
-        f") + {EPSILON!r} * abs(avg(x",
-        "i",
-        ")) * sqrt(",
-        squares,
-        "))",
+    noise = (
+        f"g.n * (pow(CASE g.kinds[i] WHEN 'FLOAT' THEN {EPSILON_FLOAT / 2!r} "
+        f"ELSE {16 * EPSILON!r} END, 2) * (pow(g.m[i], 2) + greatest(g.c[i][i], 0)) "
+        f"+ {EPSILON!r} * abs(g.m[i]) * sqrt(greatest(g.c[i][i], 0)))"
     )
+    indices = _text("list_transform(range(1, ", size, " + 1), lambda ")
     fields = {
-        "n": _text("count(ok)"),
-        "n_dropped": _text("count(*) - count(ok)"),
-        "columns": _list(quoted),
-        "mean": _if_rows(_list(_text("avg(x", "i", ")"))),
-        "scatter": _list(_list(_text("coalesce(count(ok) * ", pair, ", 0)"), "j")),
-        "noise": _if_rows(_list(noise)),
+        "n": _text("g.n"),
+        "n_dropped": _text("g.total - g.n"),
+        "columns": _list("'''' || replace(measured[i], '''', '''''') || ''''"),
+        "mean": _text("CASE WHEN g.n > 0 THEN g.m END"),
+        "scatter": _text(
+            "", indices, "i: ", indices, "j: coalesce(g.n * g.c[greatest(i, j)][least(i, j)], 0)))"
+        ),
+        "noise": _text("CASE WHEN g.n > 0 THEN ", indices, f"i: {noise}) END"),
         "format_version": _text(str(FORMAT_VERSION)),
     }
     selected = [
@@ -49,19 +53,23 @@ def macro(*, temporary: bool = False) -> str:
     ]
     # A key named like a field that is absent must not pass for it.
     selected += [
-        f"CASE WHEN {_field(name)} = '{name}' THEN '' ELSE {_text(', NULL AS ', _field(name))} END"
+        f"CASE WHEN {_field(name)} = '{name}' THEN '' ELSE ', NULL AS ' || {_field(name)} END"
         for name in FIELDS
         if name not in fields
     ]
     table = f"coalesce({_name('schema::VARCHAR')} || '.', '') || {_name('source')}"
+    keys = _each(_text("k", "i"), last="len(group_by)")
+    grouping = f"CASE WHEN len(group_by) > 0 THEN 'GROUP BY ' || {keys} ELSE '' END"
     query = _text(
-        "SELECT ", _keys(_text("k", "i", " AS ", _name("group_by[i]"), ", ")),
+        "SELECT ", _keys(_text("g.k", "i", " AS ", _name("group_by[i]"), ", ")),
         "", " ||\n".join(selected),
-        " FROM (SELECT *, ", _each(_text("CASE WHEN ok THEN raw", "i", "::DOUBLE END AS x", "i")),
+        " FROM (SELECT ", _keys(_text("k", "i", ", ")), "", summaries,
+        " FROM (SELECT *, ",
+        _each(_text("CASE WHEN ok THEN raw", "i", "::DOUBLE END AS x", "i")),
         " FROM (SELECT *, CASE WHEN ", _each(_text("NOT isnan(raw", "i", "::DOUBLE)"), " AND "),
         " THEN true END AS ok FROM (SELECT ", _keys(_text("t.", _name("group_by[i]"), " AS k", "i", ", ")),
         "", _each(_text("t.", _name("measured[i]"), " AS raw", "i")),
-        " FROM ", table, " AS t))) GROUP BY ALL",
+        " FROM ", table, " AS t))) ", grouping, ") AS g",
     )  # fmt: skip
     return (
         f"CREATE OR REPLACE {'TEMPORARY ' * temporary}MACRO "
@@ -84,21 +92,17 @@ def _name(value: str) -> str:
     return f"""'"' || replace({value}, '"', '""') || '"'"""
 
 
-def _each(item: str, separator: str = ", ", index: str = "i", over: str = "measured") -> str:
-    items = f"list_transform(range(1, len({over}) + 1), lambda {index}: {item})"
+def _each(item: str, separator: str = ", ", index: str = "i", last: str = "len(measured)") -> str:
+    items = f"list_transform(range(1, {last} + 1), lambda {index}: {item})"
     return f"coalesce(list_aggregate({items}, 'string_agg', '{separator}'), '')"
 
 
 def _keys(item: str) -> str:
-    return _each(item, "", over="group_by")
+    return _each(item, "", last="len(group_by)")
 
 
-def _list(item: str, index: str = "i") -> str:
-    return _text("[", _each(item, index=index), "]")
-
-
-def _if_rows(value: str) -> str:
-    return _text("CASE WHEN count(ok) > 0 THEN ", value, " END")
+def _list(item: str, index: str = "i", last: str = "len(measured)") -> str:
+    return _text("[", _each(item, index=index, last=last), "]")
 
 
 def _field(name: str) -> str:

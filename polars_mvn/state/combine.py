@@ -22,23 +22,31 @@ MOST_ROWS = 2**53
 class Part:
     """Groups with distinct keys in any order, whose moments are produced a block at a time.
 
-    `pooled` (p, p) is scatter that belongs to no one group, in a pooled-only fit.
+    `pooled` (p, p) is scatter that belongs to no one group, in a pooled-only fit. `whole` is
+    all the moments, if they exist already; the keys are then sorted.
     """
 
     keys: pl.DataFrame
     size: int
     take: Callable[[Ints], Moments]
     pooled: Floats | None = None
+    whole: Moments | None = None
 
     @classmethod
     def of(cls, keys: pl.DataFrame, moments: Moments) -> "Part":
         return cls(
-            keys, len(moments), moments.take, moments.scatter if moments.pooled_only else None
+            keys,
+            len(moments),
+            moments.take,
+            moments.scatter if moments.pooled_only else None,
+            moments,
         )
 
 
 def combine(parts: Sequence[Part], p: int) -> tuple[pl.DataFrame, Moments]:
     """The sorted keys of all `parts`, and the merged moments of each."""
+    if len(parts) == 1 and parts[0].whole is not None:
+        return parts[0].keys, parts[0].whole
     sizes = [part.size for part in parts]
     frames = aligned([part.keys for part in parts])
     keys, ids = index(pl.concat(frames) if len(frames) > 1 else frames[0], sum(sizes))

@@ -1,6 +1,7 @@
 """Building result frames: keys first, then fields, with nulls where there is no answer."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 
 import numpy as np
 import polars as pl
@@ -100,6 +101,6 @@ def _series(name: str, values: Field, size: int) -> pl.Series:
         return _STATUS[values.astype(np.uint32)]
     if values.ndim == 1:
         return floats(values) if values.dtype.kind == "f" else pl.Series(values)
-    absent = np.isnan(values[(slice(None), *[0] * (values.ndim - 1))])
+    absent = np.isnan(values.reshape(len(values), prod(values.shape[1:]))[:, 0])
     absent[absent] = np.isnan(values[absent]).all(axis=tuple(range(1, values.ndim)))
     return null_where(nested(values), absent)

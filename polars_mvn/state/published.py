@@ -11,7 +11,8 @@ from polars_mvn.core.moments import Moments
 from polars_mvn.core.validity import covariance_fault
 from polars_mvn.errors import InputError
 from polars_mvn.state.algebra import finite_array
-from polars_mvn.state.combine import Part, combine
+from polars_mvn.state.combine import require_countable
+from polars_mvn.state.keys import partition
 from polars_mvn.state.selection import require_distinct
 from polars_mvn.state.state import State
 from polars_mvn.state.stored import float64_noise
@@ -53,5 +54,6 @@ def from_moments(
     scatter = (covs + covs.swapaxes(1, 2)) / 2 * (sizes - ddof)[:, None, None]
     noise = float64_noise(sizes, means, scatter)
     moments = Moments(sizes, np.zeros_like(sizes), means, np.zeros_like(means), noise, scatter)
-    keys, moments = combine([Part.of(keys, moments)], p)
-    return State(keys, names, moments)
+    require_countable(counts.sum())
+    keys, order, _ = partition(keys, len(moments))
+    return State(keys, names, moments.take(order))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 import polars.selectors as cs
@@ -31,9 +31,8 @@ def choose(
     if selection is None:
         return []
     single = isinstance(selection, str | pl.Expr) or not isinstance(selection, Iterable)
-    chosen = [
-        _choose(schema, item, option, skip) for item in ([selection] if single else selection)
-    ]  # type: ignore[union-attr]
+    items: Any = [selection] if single else selection
+    chosen = [_choose(schema, item, option, skip) for item in items]
     require_distinct([name for item in chosen for name in item.dtypes], option)
     return chosen
 

@@ -72,7 +72,8 @@ def test_functions_match_r_on_the_macro_and_on_a_saved_fit(con, species, tmp_pat
         close(
             column(
                 con,
-                f"SELECT mvn_log_likelihood(s, [44, 17, 200, 4200], {R['pooled_cov']}::DOUBLE[][]) FROM s",
+                "SELECT mvn_log_likelihood(s, [44, 17, 200, 4200], "
+                f"{R['pooled_cov']}::DOUBLE[][]) FROM s",
             ),
             R["log_likelihood"],
         )
@@ -93,10 +94,12 @@ def test_functions_match_r_on_the_macro_and_on_a_saved_fit(con, species, tmp_pat
 
 def test_functions_give_status_and_null_across_many_vectors(con):
     con.execute(
-        "CREATE TABLE t AS SELECT (range // 3) AS g, CASE WHEN g % 2 = 0 THEN range END AS x FROM range(15000)"
+        "CREATE TABLE t AS SELECT (range // 3) AS g, CASE WHEN g % 2 = 0 THEN range END AS x "
+        "FROM range(15000)"
     )
     rows = con.sql(
-        """SELECT mvn_hotelling_one_sample(s, [3 * g]).status, mvn_cov(s), mvn_cov(CASE WHEN g > 2 THEN s END) IS NULL
+        """SELECT mvn_hotelling_one_sample(s, [3 * g]).status, mvn_cov(s),
+        mvn_cov(CASE WHEN g > 2 THEN s END) IS NULL
         FROM mvn_stats('t', ['x'], group_by := ['g']) s ORDER BY g"""
     ).fetchall()
     assert rows == [
@@ -163,7 +166,8 @@ def test_registering_twice_or_read_only_stores_nothing(tmp_path):
 
 def test_a_relation_keeps_its_types(kernel, con):
     relation = con.sql(
-        """SELECT (['b', 'a'])[range % 2 + 1]::ENUM('b', 'z', 'a') AS e, (range / 4)::DECIMAL(9, 2) AS d,
+        """SELECT (['b', 'a'])[range % 2 + 1]::ENUM('b', 'z', 'a') AS e,
+        (range / 4)::DECIMAL(9, 2) AS d,
         range::UHUGEINT + (1::UHUGEINT << 127) AS huge, range::HUGEINT + (1::HUGEINT << 70) AS big,
         [range, -range]::DOUBLE[2] AS v, INTERVAL 1 DAY AS gap, uuid() AS id FROM range(10)"""
     )
@@ -182,7 +186,8 @@ def test_the_connection_outlives_errors(con, batch_rows):
     with pytest.raises(mvn.ReadError, match="boom"):
         mvn.fit(
             con.sql(
-                "SELECT CASE WHEN range = 900000 THEN error('boom') ELSE range END AS x FROM range(1000000)"
+                "SELECT CASE WHEN range = 900000 THEN error('boom') ELSE range END AS x FROM "
+                "range(1000000)"
             )
         )
     assert kept.traceback

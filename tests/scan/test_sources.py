@@ -78,7 +78,7 @@ def test_every_source_gives_one_answer(kernel, batch_rows, penguins, files, name
 
 def test_dictionaries_differ_between_files(kernel, tmp_path):
     for i, order in enumerate(["abz", "zba"]):
-        half = grouped(a=B[2 * i : 2 * i + 2], b=B[2 * i : 2 * i + 2] + [3, 0])
+        half = grouped(a=B[2 * i : 2 * i + 2], b=B[2 * i : 2 * i + 2] + np.array([3, 0]))
         key = pa.DictionaryArray.from_arrays([order.index(g) for g in half["g"]], list(order))
         pq.write_table(half.drop("g").to_arrow().append_column("g", key), tmp_path / f"{i}.parquet")
     for source in (tmp_path, ds.dataset(tmp_path)):

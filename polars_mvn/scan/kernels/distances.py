@@ -35,7 +35,7 @@ class Packed:
     def __init__(self, mean: Floats, residual: Floats, whitener: Floats) -> None:
         (size, p), width = mean.shape, padded(mean.shape[1])
         bands = [
-            np.indices((top + LANES, LANES)).reshape(2, -1) + [[0], [top]]
+            np.mgrid[: top + LANES, top : top + LANES].reshape(2, -1)
             for top in range(0, width, LANES)
         ]
         j, i = np.hstack(bands)

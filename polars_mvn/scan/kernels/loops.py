@@ -6,6 +6,8 @@ mean whenever n has grown sixteenfold. The products then never exceed the scatte
 sixteenfold, so subtracting the mean's share at the end costs at most four bits.
 """
 
+from typing import Any
+
 import numpy as np
 
 from polars_mvn.core.arrays import Array, Bools, Floats, Ints
@@ -180,7 +182,7 @@ def accumulate(
         if weighted:
             for i in range(count):
                 put(placed, get(work, i), get(weights, start + i))
-        first = np.int64(0)
+        first: Any = np.int64(0)
         for k in range(groups):
             fetch_ahead(records, size, work, k, groups)
             record, end = get(work, block + k) * size, get(work, 2 * block + k)

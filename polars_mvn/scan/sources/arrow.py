@@ -41,11 +41,11 @@ class Dataset(Source):
 class Stream(Source):
     repeatable = False
 
-    def __init__(self, stream: object) -> None:
+    def __init__(self, stream: Any) -> None:
         with reading("the Arrow stream", pa.ArrowException):
             # A reader of Python's own would lose its exceptions, Ctrl-C too, on the way through C.
             own = isinstance(stream, pa.RecordBatchReader)
-            self.reader: Any = stream if own else pa.RecordBatchReader.from_stream(stream)
+            self.reader = stream if own else pa.RecordBatchReader.from_stream(stream)
         self.schema = polars_schema(self.reader.schema)
         self.labels = index_columns(self.reader.schema)
 

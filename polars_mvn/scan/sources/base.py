@@ -86,11 +86,16 @@ class Source(ABC):
         return pl.concat([pl.DataFrame(schema=self.schema), *self.frames(self.schema)])
 
     def lazy(self) -> pl.LazyFrame:
-        """For expressions that look across rows. The query must not start with a filter or slice."""
+        """For expressions that look across rows. It ignores a filter or slice pushed into it."""
         from polars.io.plugins import register_io_source
 
         schema = pl.Schema({k: dtype for k, dtype in self.schema.items() if dtype != pl.Object})
         return register_io_source(lambda columns, *_: self.frames(columns or schema), schema=schema)
+
+
+def even_step(height: int, rows: int) -> int:
+    """About `rows`, and such that `height` splits without a short remainder."""
+    return max(1, -(-height // max(1, round(height / rows))))
 
 
 def regrouped(tables: Iterable[Table], rows: int) -> Iterator[list[Table]]:
@@ -102,7 +107,7 @@ def regrouped(tables: Iterable[Table], rows: int) -> Iterator[list[Table]]:
             continue
         if 8 * height >= rows:
             # Large enough to stand alone, which spares the copy that joining makes.
-            step = -(-height // max(1, round(height / rows)))
+            step = even_step(height, rows)
             if bundle:
                 yield bundle
             yield from ([table.slice(start, step)] for start in range(0, height, step))
@@ -119,9 +124,10 @@ def regrouped(tables: Iterable[Table], rows: int) -> Iterator[list[Table]]:
 @contextmanager
 def reading(what: object, *errors: type[BaseException]) -> Iterator[None]:
     """Report a reader's `errors` as a `ReadError` that names `what`."""
+    caught: tuple[type[BaseException], ...] = (OSError, *errors)
     try:
         yield
-    except (OSError, *errors) as error:
+    except caught as error:
         if isinstance(error, MvnError | MemoryError):
             raise
         raise ReadError(f"Cannot read {what}: {error}") from error

@@ -157,7 +157,8 @@ class Files(Source):
             )
         if request.exhaustive and (extra := present - self.schema.keys()):
             raise InputError(
-                f"{layout.path} has the columns {listing(sorted(extra))}, which the first file lacks. "
+                f"{layout.path} has the columns {listing(sorted(extra))}, which the first file "
+                "lacks. "
                 "Name the ones to fit with columns=."
             )
         return [name for name in request.names if name in present]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from polars_mvn.scan.sources.base import Request
+from polars_mvn.scan.sources.base import Request, even_step
 
 ARROW_SUFFIXES = {".arrow", ".arrows", ".feather", ".ipc"}
 Batches = Generator[pa.RecordBatch, None, None]
@@ -59,7 +59,8 @@ class Parquet(Layout):
                 buffer_size=min(READ_BUFFER // max(len(names), 1), 1 << 16),
                 page_checksum_verification=True,
             )
-            for batch in reader.iter_batches(request.rows, list(parts), names, use_threads=threads):
+            size = even_step(sum(self.parts[i] for i in parts), request.rows)
+            for batch in reader.iter_batches(size, list(parts), names, use_threads=threads):
                 # PyArrow also takes a name with a dot for a path into a struct.
                 yield batch if batch.num_columns == len(names) else batch.select(names)
 
