@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 
 from numpy.linalg import LinAlgError
 
@@ -86,9 +87,9 @@ def check_choice(option: str, value: object, choices: tuple[object, ...]) -> Non
         raise InputError(f"{option} must be one of {listing(choices)}; got {value!r}.")
 
 
-def check_probability(option: str, value: float) -> None:
+def check_probability(option: str, value: object) -> None:
     """Refuse a value of `option` outside the open interval (0, 1)."""
-    if not 0 < value < 1:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise InputError(f"{option} must lie strictly between 0 and 1; got {value!r}.")
 
 

@@ -55,11 +55,7 @@ def refuse(
         raise SingularError(f"{opening}: {_singular(state, groups, label)}{closing}")
     if status == Status.NOT_IDENTIFIED:
         raise InputError(f"{opening}: the data does not identify it in {label}.{closing}")
-    sizes = ", ".join(map(str, moments.n[groups[:12]])) + ", ..." * (len(groups) > 12)
-    raise TooFewRowsError(
-        f"{opening}: too few rows or groups in {label}, with n = {sizes or 0} for p = {moments.p} "
-        f"columns. A covariance has an inverse only with p more rows than groups.{closing}"
-    )
+    raise TooFewRowsError(f"{opening}: {_too_few(state, groups, label)}{closing}")
 
 
 def describe_singular(columns: tuple[str, ...], spread: Spread) -> str:
@@ -71,6 +67,17 @@ def describe_singular(columns: tuple[str, ...], spread: Spread) -> str:
         f"{kind} columns {listing(columns[j] for j in js)}" for kind, js in found.items() if len(js)
     ]
     return f"{' and '.join(said)}. Leave out what is redundant."
+
+
+def _too_few(state: State, groups: Ints, label: str) -> str:
+    n, p = state.moments.n[groups], state.moments.p
+    sizes = ", ".join(map(str, n[:12])) + ", ..." * (len(n) > 12)
+    found = f"too few rows or groups in {label}, with n = {sizes or 0} for p = {p} columns."
+    if len(n) > 1 and n.min() <= p:
+        return f"{found} The smallest is {state.label(groups[n.argmin()])}."
+    if len(n) == 1 and n[0] > p + 1:
+        return f"{found} There is no second group to compare with."
+    return f"{found} Use more rows, or fewer columns or terms."
 
 
 def _singular(state: State, groups: Ints, label: str) -> str:

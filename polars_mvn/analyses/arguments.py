@@ -66,6 +66,12 @@ def contrasted(state: State, contrast: Contrast | None, keep: int = 0) -> State:
     """The state of the first `keep` columns, then of the contrasts among the others."""
     if contrast is None:
         return state
+    if isinstance(contrast, Mapping) and (
+        both := [
+            name for name in state.columns[:keep] if any(name in row for row in contrast.values())
+        ]
+    ):
+        raise InputError(f"{listing(both)} cannot be both a covariate and in a contrast.")
     names, weights = contrast_weights(replace(state, columns=state.columns[keep:]), contrast)
     full = np.vstack([np.eye(keep, len(state.columns)), np.pad(weights, ((0, 0), (keep, 0)))])
     return mapped(state, state.columns[:keep] + names, full)
@@ -84,8 +90,9 @@ def covariates_first(state: State, covariates: Selection | None) -> tuple[State,
 def _numbers(state: State, values: Any, option: str, *shapes: tuple[int, ...]) -> Floats:
     """Only values given group by group may be NaN, as estimates are where a group has none."""
     by_group = (len(state), *shapes[0])
-    if state.grouped and isinstance(values, np.ndarray) and values.shape == by_group:
-        return values.astype(float, copy=False)
+    per_group = state.grouped and isinstance(values, np.ndarray) and values.shape == by_group
+    if per_group and np.isfinite(values).all(axis=tuple(range(1, len(by_group)))).any():
+        return np.asarray(values, float)
     array = finite_array(values, option)
     if array.shape not in (*shapes, *[by_group] * state.grouped):
         raise InputError(

@@ -59,7 +59,7 @@ class Classes:
         groups = np.flatnonzero(weights)
         # Leaving a group out would hand its rows to the others without a word.
         for g in groups[laws.status[groups] != Status.OK][:1]:
-            closing = " Filter that group out, or pass covariance='pooled' or shrinkage=."
+            closing = " Filter that group out, or give it a prior of zero."
             refuse(
                 "Cannot predict",
                 state,

@@ -8,7 +8,14 @@ import polars as pl
 from polars_mvn.analyses.answers import require_stratum
 from polars_mvn.analyses.units import Covariance, Units
 from polars_mvn.core.arrays import Array, blockwise, diagonal
-from polars_mvn.core.linalg import apply, correlation, eigenvectors, leading_sign
+from polars_mvn.core.linalg import (
+    apply,
+    correlation,
+    eigenvectors,
+    leading_sign,
+    singular_vectors,
+    transposed,
+)
 from polars_mvn.core.manova import wilks
 from polars_mvn.core.status import Status, answered, flag
 from polars_mvn.core.tails import f_tail
@@ -57,7 +64,7 @@ def pca(
 def discriminants(state: State, within: Selection | None) -> pl.DataFrame:
     strata, p = Strata.of(state, within), len(state.columns)
     strata.require_levels()
-    factor, between = strata.pooled_factor, strata.scatter_of(strata.deviations)
+    factor, between = strata.pooled_factor, strata.root_of(strata.deviations)
     require_stratum("discriminants", strata, status := np.maximum(factor.status, strata.comparable))
     counts = np.clip(strata.n_groups - 1, 1, p)
     k = int(counts.max())
@@ -65,8 +72,8 @@ def discriminants(state: State, within: Selection | None) -> pl.DataFrame:
 
     def work(rows: slice) -> dict[str, Array]:
         part, nu = factor.take(rows), strata.pooled.dof[rows, None]
-        roots, vectors = eigenvectors(part.sandwich(between[rows]))
-        roots = roots[:, :k] * exists[rows]
+        _, sizes, vectors = singular_vectors(between[rows] @ transposed(part.whitener))
+        roots = sizes[:, :k] ** 2 * exists[rows]
         coefficients = vectors[:, :k] @ part.whitener * np.sqrt(nu)[:, :, None]
         # Wilks' test that this root and all later ones are zero.
         test = wilks(
@@ -80,7 +87,7 @@ def discriminants(state: State, within: Selection | None) -> pl.DataFrame:
             status[rows],
             eigenvalue=roots,
             canonical_corr=np.sqrt(roots / (1 + roots)),
-            share=roots / roots.sum(axis=1, keepdims=True),
+            share=np.nan_to_num(roots / roots.sum(axis=1, keepdims=True)),
             **test,
             **f_tail(test["f"], test["df1"], test["df2"]),
             coefficients=coefficients * leading_sign(coefficients),

@@ -77,6 +77,9 @@ def test_cov(
 def mauchly(
     state: State, contrast: Contrast | None, covariance: Covariance, within: Selection | None
 ) -> pl.DataFrame:
+    # Checked here, where the error can still name a column and not a contrast.
+    raw = Units.of("mauchly", state, covariance, within)
+    raw.require("Mauchly's test", raw.finite)
     contrasts = orthonormal(state, contrast)
     _require_two(contrasts, "Sphericity of contrasts")
     units = Units.of("mauchly", contrasts, covariance, within)

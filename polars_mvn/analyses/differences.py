@@ -115,7 +115,7 @@ def _with_ratios(state: State, ratios: Ratios) -> State:
     """Append for each ratio of means the linear variable that has its value and its variance."""
     state.require_scatter("ratios=")
     if not isinstance(ratios, Mapping) or any(
-        isinstance(pair, str) or len(pair) != 2 for pair in ratios.values()
+        not isinstance(pair, tuple | list) or len(pair) != 2 for pair in ratios.values()
     ):
         raise InputTypeError(f"ratios must be {{name: (numerator, denominator)}}; got {ratios!r}.")
     columns, moments, p = (*state.columns, *ratios), state.moments, len(state.columns)

@@ -5,7 +5,7 @@ import polars as pl
 
 from polars_mvn.analyses.answers import require_group
 from polars_mvn.analyses.pairs import Pairs
-from polars_mvn.core.arrays import Array, Ints, blockwise
+from polars_mvn.core.arrays import Array, Ints, blockwise, diagonal
 from polars_mvn.core.divergence import divergences
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.spread import Shrinkage, Spread, check_shrinkage
@@ -42,6 +42,8 @@ def from_fit(
             f"The reference has keys {listing(extra)} that this fit lacks. Roll it up, or pick a "
             "group."
         )
+    if absent := [name for name in state.columns if name not in reference.columns]:
+        raise NotFoundError(f"The reference has no column {listing(absent)}.")
     reference, b = reference.select(state.columns), np.zeros(len(state), np.int64)
     if reference.grouped:
         b = positions(reference.keys, subset(state.keys, reference.keys.columns))
@@ -72,7 +74,8 @@ def _divergences(
 
     def work(rows: slice) -> dict[str, Array]:
         # Most often every row has the same reference, which is then factorised once.
-        own, other = first.take(a[rows]), second.take_or_empty(b[rows][: 1 if shared else None])
+        own = first.take(a[rows]).select(order)
+        other = second.take_or_empty(b[rows][: 1 if shared else None]).select(order)
         s, reference = _covariance(own, shrinkage), _covariance(other, shrinkage)
         factor, reference_factor = s.factor(), reference.factor()
         fields = divergences(
@@ -80,5 +83,6 @@ def _divergences(
         )
         return answered(np.maximum(factor.status, reference_factor.status), **fields)
 
+    order = np.argsort(-np.nan_to_num(diagonal(second.scatter), posinf=0).max(axis=0, initial=0))
     shared = bool((b == b[:1]).all())
     return blockwise(work, len(a), 4 * first.width)

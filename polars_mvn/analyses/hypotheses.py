@@ -9,10 +9,10 @@ import polars as pl
 
 from polars_mvn.analyses.factorial import Design, Residuals
 from polars_mvn.analyses.formula import Effect, Term, parse
-from polars_mvn.core.arrays import Floats, Ints, outer
+from polars_mvn.core.arrays import Floats, Ints
 from polars_mvn.core.difference import residual_weights
 from polars_mvn.core.linalg import dot
-from polars_mvn.core.manova import adjusted_hypothesis
+from polars_mvn.core.manova import adjusted_root
 from polars_mvn.core.spread import Spread
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.errors import check_choice
@@ -23,10 +23,10 @@ INTERCEPT = Term("intercept", frozenset())
 
 
 class Hypothesis(NamedTuple):
-    """`scatter` (S, k, k) in the responses, on `df` (S,) degrees of freedom."""
+    """H = rootᵀ·root in the responses, with `root` (S, r, k), on `df` (S,) degrees of freedom."""
 
     name: str
-    scatter: Floats
+    root: Floats
     df: Ints
     status: Codes
 
@@ -44,6 +44,7 @@ def linear_model(
 ) -> Model:
     """The model whose first `covariates` columns are continuous terms, ahead of the factors."""
     check_choice("ss_type", ss_type, (1, 2, 3))
+    strata.state.require_groups()
     if not intercept and not covariates:
         strata.require_levels()
     strata, terms = (
@@ -53,20 +54,22 @@ def linear_model(
     full = design.fit(_spanned(terms))
 
     def error_of(fit: Residuals) -> Spread:
-        # What the model misses of the group means joins the scatter inside the groups.
-        scatter = strata.pooled.scatter + strata.scatter_of(fit.values)
+        scatter = strata.pooled.scatter
+        if (fit.rank < strata.n_groups).any():
+            # What the model misses of the group means joins the scatter inside the groups.
+            scatter = scatter + strata.scatter_of(fit.values)
         return Spread(scatter, strata.pooled.noise, strata.n - fit.rank)
 
     def hypothesis(term: Term, without: Residuals, with_: Residuals) -> Hypothesis:
-        scatter, df = strata.scatter_of(without.values - with_.values), with_.rank - without.rank
+        root, df = strata.root_of(without.values - with_.values), with_.rank - without.rank
         if covariates:
-            scatter = adjusted_hypothesis(scatter, error_of(with_).scatter, covariates)
+            root = adjusted_root(root, error_of(with_).scatter, covariates)
         status = flag(df == 0, Status.NOT_IDENTIFIED)
         if ss_type == 3 and any(term.keys < other.keys for other in terms):
             # It averages over the cells of a higher term, so it needs them all.
             status |= flag(full.rank < design.columns(_spanned(terms)), Status.NOT_IDENTIFIED)
         alone = flag(strata.n_groups < 1 + bool(term.keys), Status.TOO_FEW_ROWS)
-        return Hypothesis(term.name, scatter, df, np.maximum(status, alone))
+        return Hypothesis(term.name, root, df, np.maximum(status, alone))
 
     found = []
     with np.errstate(all="ignore"):
@@ -120,7 +123,7 @@ def _comparisons(
 
 def _single(name: str, root: Floats) -> Hypothesis:
     return Hypothesis(
-        name, outer(root, root), np.ones(len(root), np.int64), np.zeros(len(root), np.uint8)
+        name, root[:, None], np.ones(len(root), np.int64), np.zeros(len(root), np.uint8)
     )
 
 

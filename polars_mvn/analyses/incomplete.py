@@ -65,7 +65,7 @@ def fit_em(
             ]
         )
         noise = start.moments.noise / counts
-        found = em.solve(cells, variance / counts, noise, status, tolerance, max_iterations)
+        found = em.solve(cells, variance / counts, noise, status, tolerance, int(max_iterations))
         mean, residual = two_sum(start.moments.mean, start.moments.residual + found.mean)
         moments = replace(
             start.moments,
@@ -140,8 +140,12 @@ def _refuse(result: Completed, start: State, together: Floats) -> None:
         )
     if status == Status.SINGULAR:
         spread = Spread(state.moments.scatter[[g]], state.moments.noise[[g]], state.moments.n[[g]])
+        rarest = int(together[g].min())
+        hint = f" Or gather more: two of the columns share only {rarest} rows." * (
+            rarest <= len(columns)
+        )
         raise SingularError(
             f"The likelihood of {label} has no maximum: it grows without bound towards "
-            f"{describe_singular(columns, spread)}"
+            f"{describe_singular(columns, spread)}{hint}"
         )
     refuse("Cannot estimate by EM", start, status, np.array([g]), label)

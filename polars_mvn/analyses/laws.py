@@ -48,6 +48,7 @@ class Laws:
     ) -> "Laws":
         """With `only`, the law of that one group."""
         check_shrinkage(shrinkage)
+        state.require_groups()
         chosen = None if only is None else np.flatnonzero(matching(state.keys, only))
         if chosen is not None and covariance == "separate" and not state.moments.pooled_only:
             state, chosen = state.take(chosen), None

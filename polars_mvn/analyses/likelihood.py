@@ -11,7 +11,7 @@ from polars_mvn.core import likelihood
 from polars_mvn.core.arrays import Array, blockwise
 from polars_mvn.core.linalg import factorise
 from polars_mvn.core.memory import require_memory
-from polars_mvn.core.status import Status, answered, flag
+from polars_mvn.core.status import Status, answered
 from polars_mvn.errors import SingularError
 from polars_mvn.state.frames import result_frame
 from polars_mvn.state.selection import Selection
@@ -55,6 +55,9 @@ def mle(state: State, covariance: Covariance, within: Selection | None) -> pl.Da
         np.bincount(models, x)[models]
         for x in (np.where(used, fields["log_likelihood"], 0), used, moments.n)
     )
+    if set(state.windowed) - set(units.keys.columns if shared else ()):
+        # Windows share rows, so together they are no model of anything.
+        total = np.full(len(total), np.nan)
     parameters = groups * p + (1 if shared else groups) * p * (p + 1) / 2
     criteria = answered(
         status,
@@ -71,13 +74,9 @@ def log_likelihood(state: State, mean: Vector, cov: ArrayLike) -> pl.DataFrame:
 
     def work(rows: slice) -> dict[str, Array]:
         part = state.moments.take(rows)
-        fields = likelihood.log_likelihood(
+        return likelihood.log_likelihood(
             part, part.offset_from(mu[rows]), common or factorise(sigma[rows])
         )
-        unknown = flag(
-            np.isnan(fields["log_likelihood"]) & (fields["status"] == Status.OK), Status.NON_FINITE
-        )
-        return fields | {"status": np.maximum(fields["status"], unknown)}
 
     fields = blockwise(work, len(state), state.moments.width)
     if len(state) and (fields["status"] == Status.SINGULAR).all():

@@ -8,7 +8,7 @@ from polars_mvn.analyses.arguments import Contrast, contrasted, covariates_first
 from polars_mvn.analyses.covariance_tests import orthonormal
 from polars_mvn.analyses.hypotheses import Model, SsType, linear_model
 from polars_mvn.core.arrays import Array, blockwise, diagonal
-from polars_mvn.core.linalg import congruent, eigenvalues
+from polars_mvn.core.linalg import singular_values, transposed
 from polars_mvn.core.manova import TESTS
 from polars_mvn.core.status import Status, answered, first_failure, flag
 from polars_mvn.core.structure import epsilons
@@ -31,16 +31,18 @@ def manova(
     state, q = covariates_first(state, covariates)
     strata = Strata.of(contrasted(state, contrast, keep=q), within)
     model = linear_model(strata, formula, ss_type, q, intercept=contrast is not None)
-    scatter, df, known = _stacked(model, strata)
+    root, df, known = _stacked(model, strata)
     p = model.error.p - q
 
     def work(rows: slice) -> dict[str, Array]:
         error = model.error.take(rows)
         factor = error.factor()
         # The trailing block whitens the responses' residuals on the covariates.
-        white = congruent(np.ascontiguousarray(factor.whitener[:, None, q:, q:]), scatter[rows])
-        roots = eigenvalues(white.reshape(-1, p, p)).reshape(white.shape[:3])
-        roots *= np.arange(p) < df[rows, :, None]
+        white = root[rows] @ transposed(factor.whitener[:, None, q:, q:])
+        sizes = singular_values(white.reshape(-1, *white.shape[2:]))
+        roots = sizes.reshape(*white.shape[:2], -1) ** 2 * (
+            np.arange(sizes.shape[1]) < df[rows, :, None]
+        )
         tests = [test(roots, np.array(p), df[rows], error.dof[:, None] - q) for test in TESTS]
         fields = {name: np.stack([test[name] for test in tests], axis=2) for name in tests[0]}
         status = np.maximum(known[rows], factor.status[:, None])[:, :, None]
@@ -48,7 +50,7 @@ def manova(
         effect, tail = fields.pop("effect_size"), f_tail(fields["f"], fields["df1"], fields["df2"])
         return answered(status, **fields, **tail, effect_size=effect)
 
-    fields = blockwise(work, len(strata), scatter[:1].size)
+    fields = blockwise(work, len(strata), root.shape[1] * model.error.p**2)
     return _frame(
         "MANOVA", strata, model, ss_type, "test", [test.__name__ for test in TESTS], fields
     )
@@ -61,15 +63,17 @@ def repeated_measures(
     contrast: Contrast | None,
     within: Selection | None,
 ) -> pl.DataFrame:
+    # Checked here, where the error can still name a column and not a contrast.
+    require_stratum("repeated-measures tests", raw := Strata.of(state, within), raw.finite)
     strata = Strata.of(orthonormal(state, contrast), within)
     model = linear_model(strata, formula, ss_type, 0, intercept=True)
-    scatter, df, known = _stacked(model, strata)
+    root, df, known = _stacked(model, strata)
     error, k = model.error, model.error.p
     with np.errstate(all="ignore"):
         corrections = {"uncorrected": np.ones(len(strata)), **epsilons(error)}
         epsilon = np.fmin(np.stack(list(corrections.values()), axis=1), 1)[:, None, :]
         left, nu = diagonal(error.scatter).sum(axis=1)[:, None, None], error.dof[:, None, None]
-        odds, df = diagonal(scatter).sum(axis=2)[:, :, None] / left, df[:, :, None]
+        odds, df = np.square(root).sum(axis=(2, 3))[:, :, None] / left, df[:, :, None]
         whole = np.maximum(
             error.usable(1), flag(left[:, 0, 0] <= error.noise.sum(axis=1), Status.SINGULAR)
         )
@@ -96,12 +100,14 @@ def repeated_measures(
 
 
 def _stacked(model: Model, strata: Strata) -> tuple[Array, Array, Array]:
-    """The terms' scatter (S, T, k, k), degrees of freedom (S, T) and status (S, T)."""
+    """The terms' roots (S, T, r, k), degrees of freedom (S, T) and status (S, T)."""
     if not model.hypotheses:
         raise InputError("The formula has no term to test.")
-    _, *fields = zip(*model.hypotheses, strict=True)
-    scatter, df, status = (np.stack(field, axis=1) for field in fields)
-    return scatter, df, np.maximum(status, strata.finite[:, None])
+    _, roots, dfs, statuses = zip(*model.hypotheses, strict=True)
+    most = max(root.shape[1] for root in roots)
+    padded = [np.pad(root, ((0, 0), (0, most - root.shape[1]), (0, 0))) for root in roots]
+    root, df, status = (np.stack(field, axis=1) for field in (padded, dfs, statuses))
+    return root, df, np.maximum(status, strata.finite[:, None])
 
 
 def _frame(
@@ -119,7 +125,7 @@ def _frame(
     labels: dict[str, Field] = {
         "term": text([term for term in terms for _ in kinds]),
         kind: text(kinds * len(terms)),
-        "ss_type": np.full(size, ss_type),
+        "ss_type": np.full(size, int(ss_type)),
         "n": strata.n,
     }
     each = len(terms) * len(kinds)

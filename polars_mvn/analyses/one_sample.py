@@ -12,7 +12,7 @@ from polars_mvn.core.arrays import Array, blockwise, diagonal
 from polars_mvn.core.status import Status, answered, flag
 from polars_mvn.errors import InputError, check_choice, check_probability, listing
 from polars_mvn.state.frames import Field, long_frame, result_frame, text
-from polars_mvn.state.selection import Selection, choose_fitted
+from polars_mvn.state.selection import Selection, choose_fitted, require_distinct
 from polars_mvn.state.state import State
 
 IntervalMethod = Literal["simultaneous", "bonferroni", "individual"]
@@ -38,6 +38,7 @@ def paired(state: State, first: Selection, second: Selection, mu: Vector) -> pl.
             "first and second must list equally many columns, each paired with another; got "
             f"[{listing(a)}] and [{listing(b)}]."
         )
+    require_distinct([f"{x} - {y}" for x, y in zip(a, b, strict=True)], "The pairing")
     differences = {f"{x} - {y}": {x: 1, y: -1} for x, y in zip(a, b, strict=True)}
     return one_sample(state, mu, differences, "paired")
 

@@ -3,25 +3,31 @@
 import numpy as np
 
 from polars_mvn.core.arrays import Array, Floats, diagonal
-from polars_mvn.core.linalg import Factor, dot, factorise, singular_values, transposed
+from polars_mvn.core.linalg import (
+    Factor,
+    dot,
+    factorise,
+    singular_vectors,
+    trace_of_product,
+    transposed,
+)
 
 
 def divergences(
     d: Floats, a: Floats, a_factor: Factor, b: Floats, b_factor: Factor
 ) -> dict[str, Array]:
-    """Of N(μ + d, a) from N(μ, b). Rounding never takes one below zero."""
+    """Of N(μ + d, a) from N(μ, b). The columns of largest variance should come first."""
     kl_mean = b_factor.quadratic(d) / 2
     trace = diagonal(b_factor.sandwich(a)).sum(axis=1)
     kl_cov = np.maximum(trace - d.shape[1] + b_factor.log_det - a_factor.log_det, 0) / 2
     middle = factorise((a + b) / 2)
     shape = np.maximum(middle.log_det - (a_factor.log_det + b_factor.log_det) / 2, 0)
-    # With Σ = L·Lᵀ, the trace of (ΣₐΣᵦ)^½ is the sum of the singular values of LₐᵀLᵦ.
-    overlap = singular_values((a_factor.whitener @ a) @ transposed(b_factor.whitener @ b)).sum(
-        axis=1
-    )
-    squared = dot(d, d) + np.maximum(
-        diagonal(a).sum(axis=1) + diagonal(b).sum(axis=1) - 2 * overlap, 0
-    )
+    # With Σ = L·Lᵀ, Fréchet's term is the least |Lₐ − Lᵦ·R|² over rotations R. The usual
+    # difference of traces cancels to noise when the columns' units differ widely.
+    first, second = np.triu(a_factor.whitener @ a), np.triu(b_factor.whitener @ b)
+    left, _, right = singular_vectors(first @ transposed(second))
+    gap = first - left @ right @ second
+    squared = dot(d, d) + trace_of_product(gap, gap)
     return {
         "kl": kl_mean + kl_cov,
         "kl_mean": kl_mean,

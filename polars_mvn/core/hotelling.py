@@ -6,7 +6,7 @@ from polars_mvn.core.arrays import Array, Floats, diagonal
 from polars_mvn.core.difference import difference
 from polars_mvn.core.linalg import Factor, dot, trace_of_product
 from polars_mvn.core.moments import Moments
-from polars_mvn.core.status import Codes, answered, first_failure
+from polars_mvn.core.status import Codes, answered, first_failure, non_finite
 from polars_mvn.core.tails import f_critical, f_tail
 
 
@@ -15,7 +15,11 @@ def one_sample(moments: Moments, mu: Floats) -> dict[str, Array]:
     factor, nu = moments.spread.factor(), moments.n - 1
     d2 = nu * factor.quadratic(moments.offset_from(mu))
     return calibrated(
-        moments.n * d2, d2, moments.p, nu, np.maximum(factor.status, moments.usable(1))
+        moments.n * d2,
+        d2,
+        moments.p,
+        nu,
+        first_failure(np.maximum(factor.status, moments.usable(1)), non_finite(mu)),
     )
 
 

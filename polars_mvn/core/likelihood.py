@@ -5,7 +5,7 @@ import numpy as np
 from polars_mvn.core.arrays import Array, Floats
 from polars_mvn.core.linalg import Factor, trace_of_product
 from polars_mvn.core.moments import Moments
-from polars_mvn.core.status import answered
+from polars_mvn.core.status import answered, first_failure, non_finite
 
 LOG_2PI = float(np.log(2 * np.pi))
 
@@ -20,4 +20,5 @@ def log_likelihood(moments: Moments, offset: Floats, sigma: Factor) -> dict[str,
     """Each group's log-likelihood at Σ and at the μ that its mean exceeds by `offset` (G, p)."""
     d2 = trace_of_product(sigma.inverse(), moments.scatter) + moments.n * sigma.quadratic(offset)
     value = normal_log_likelihood(moments.n, moments.p, sigma.log_det, d2)
-    return answered(np.maximum(moments.usable(0), sigma.status), log_likelihood=value)
+    status = first_failure(np.maximum(moments.usable(0), sigma.status), non_finite(offset))
+    return answered(status, log_likelihood=value)

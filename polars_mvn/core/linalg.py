@@ -110,24 +110,30 @@ def correlation(matrices: Floats) -> Floats:
     return scaled
 
 
-def eigenvalues(matrices: Floats) -> Floats:
-    """The eigenvalues (G, p) of positive semidefinite matrices, largest first; NaN for NaN."""
-    usable, broken = _finite_stand_ins(matrices)
-    values: Floats = np.maximum(np.linalg.eigvalsh(usable)[:, ::-1], 0)
-    values[broken] = np.nan
-    return values
-
-
 def eigenvectors(matrices: Floats) -> tuple[Floats, Floats]:
-    """`eigenvalues`, and the unit eigenvectors as the rows of matrices (G, p, p)."""
+    """The eigenvalues (G, p) of positive semidefinite matrices, largest first, and the unit
+    eigenvectors as the rows of matrices (G, p, p). NaN for NaN.
+    """
     usable, broken = _finite_stand_ins(matrices)
-    values, columns = np.linalg.eigh(usable)
+    # With mixed units, LAPACK keeps the small eigenvalues only if the large variances come first.
+    order = np.argsort(-diagonal(usable), axis=1, kind="stable")
+    each = np.arange(len(order))[:, None]
+    values, columns = np.linalg.eigh(usable[each[:, :, None], order[:, :, None], order[:, None]])
+    columns[each, order] = columns.copy()
     values[broken] = columns[broken] = np.nan
     return np.maximum(values[:, ::-1], 0), transposed(columns[:, :, ::-1])
 
 
+def singular_vectors(matrices: Floats) -> tuple[Floats, Floats, Floats]:
+    """U, s and Vᵀ of the thin decompositions of matrices (G, r, p); NaN for NaN."""
+    usable, broken = _finite_stand_ins(matrices)
+    left, values, right = np.linalg.svd(usable, full_matrices=False)
+    left[broken] = values[broken] = right[broken] = np.nan
+    return left, values, right
+
+
 def singular_values(matrices: Floats) -> Floats:
-    """The singular values (G, p) of matrices (G, p, p); NaN for NaN."""
+    """The s of `singular_vectors`, which is faster alone."""
     usable, broken = _finite_stand_ins(matrices)
     values: Array = np.linalg.svd(usable, compute_uv=False)
     values[broken] = np.nan

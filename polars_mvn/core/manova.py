@@ -4,7 +4,7 @@ import numpy as np
 
 from polars_mvn.core.arrays import Array, Floats
 from polars_mvn.core.difference import residual_weights
-from polars_mvn.core.linalg import congruent, factorise
+from polars_mvn.core.linalg import factorise, singular_vectors, transposed
 
 Test = dict[str, Array]
 
@@ -43,13 +43,20 @@ def roy(roots: Floats, p: Array, q: Array, nu: Array) -> Test:
 TESTS = (pillai, wilks, hotelling_lawley, roy)
 
 
-def adjusted_hypothesis(hypothesis: Floats, error: Floats, covariates: int) -> Floats:
-    """What adding H to E adds to the later columns' scatter about their fit on the first few."""
+def adjusted_root(root: Floats, error: Floats, covariates: int) -> Floats:
+    """The root of what adding H = rootᵀ·root to E adds to the later columns' scatter about their
+    fit on the first few.
+    """
     z = slice(covariates)
-    weights = residual_weights(error, factorise(error[:, z, z]).inverse())
-    cross = weights @ hypothesis[:, :, z]
-    both = factorise(error[:, z, z] + hypothesis[:, z, z]).inverse()
-    return congruent(weights, hypothesis) - congruent(cross, both)
+    factor = factorise(error[:, z, z])
+    residuals = root @ transposed(residual_weights(error, factor.inverse()))
+    # Along a direction in which the covariates are out of balance, the slopes' error blurs them.
+    padding = ((0, 0), (0, 0), (0, max(root.shape[1] - covariates, 0)))
+    directions, imbalance, _ = singular_vectors(
+        np.pad(root[:, :, z] @ transposed(factor.whitener), padding)
+    )
+    adjusted: Floats = transposed(directions) @ residuals / np.hypot(1, imbalance)[:, :, None]
+    return adjusted
 
 
 def _test(value: Floats, odds: Floats, df1: Array, df2: Array, effect: Floats) -> Test:

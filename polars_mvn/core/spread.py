@@ -97,7 +97,7 @@ class Spread:
 
 def check_shrinkage(shrinkage: object) -> None:
     number = isinstance(shrinkage, Real) and not isinstance(shrinkage, bool)
-    if not (0 <= float(shrinkage) <= 1 if number else shrinkage in (None, "oas")):  # type: ignore[arg-type]
+    if not (0 <= float(shrinkage) <= 1 if number else shrinkage is None or str(shrinkage) == "oas"):  # type: ignore[arg-type]
         raise InputError(f"shrinkage must be 'oas' or a number from 0 to 1; got {shrinkage!r}.")
 
 

@@ -31,6 +31,11 @@ def flag(condition: Bools | np.bool_, status: Status) -> Codes:
     return codes
 
 
+def non_finite(vectors: Array) -> Codes:
+    """`NON_FINITE` for each of `vectors` (..., p) that holds NaN or an infinity."""
+    return flag(~np.isfinite(vectors).all(axis=-1), Status.NON_FINITE)
+
+
 def first_failure(*stages: Codes) -> Codes:
     """The status of the earliest stage that failed, since later ones only inherit its NaN."""
     return reduce(lambda earlier, later: np.where(earlier, earlier, later), stages)

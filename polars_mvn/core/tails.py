@@ -128,7 +128,7 @@ def _continued_fraction(
     for k in range(1, MOST_TERMS):
         a, b = term(k)
         c, d = b + a / c, 1 / (b + a * d)
-        value = np.where(moving, value * c * d, value)
+        value = np.where(moving, value * (c * d), value)
         # Even terms of the beta fraction can be tiny long before it has settled.
         if k % 2 and not (moving := moving & (np.abs(c * d - 1) > SETTLED)).any():
             break

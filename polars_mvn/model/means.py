@@ -112,8 +112,8 @@ class Means(Grouped):
         "separate" is Welch's t-test. `covariates` are fitted columns to adjust for, with slopes
         common to the groups; with "pooled_all" that is `lm(y ~ group + covariates)`.
         `ratios={name: (numerator, denominator)}` adds ratios of means, by the delta method.
-        `lift` is the estimate over the reference's mean. `p_adjusted` accounts for every group
-        and variable of the stratum; the intervals hold one at a time.
+        `lift` is the estimate over the reference's mean, and null if that is zero. `p_adjusted`
+        accounts for every group and variable of the stratum; the intervals hold one at a time.
 
         >>> by_species.differences("setosa").select(pl.col("estimate", "lift").round(3)).row(0)
         (0.93, 0.186)

@@ -135,7 +135,7 @@ class Plots:
                 "upper": upper,
             }
         )
-        axis = alt.Axis(format="%" if relative else "~g", tickCount=5)
+        axis = alt.Axis(format="%" if relative else alt.Undefined, tickCount=5)
         base = alt.Chart(data).encode(alt.Y("group:N", sort=None, title=None))
         layers = (
             alt.Chart(data).mark_rule(color=RULE, strokeDash=[3, 3]).encode(x=alt.datum(0))
@@ -147,7 +147,10 @@ class Plots:
             )
         )
         panels = layers.properties(width=220).facet(
-            alt.Facet("variable:N", sort=None, title=None), columns=3
+            alt.Facet(
+                "variable:N", sort=variable.unique(maintain_order=True).to_list(), title=None
+            ),
+            columns=3,
         )
         title = f"Against {reference!r}, with {100 * level:g}% intervals"
         return panels.resolve_scale(x="shared" if relative else "independent").properties(
@@ -186,14 +189,22 @@ class Plots:
         )
 
     def control_chart(
-        self, source: Data, *, rows: RowKind, alpha: float = 0.0027, x: str | None = None
+        self,
+        source: Data,
+        *,
+        rows: RowKind,
+        alpha: float = 0.0027,
+        x: str | None = None,
+        covariance: Covariance = "separate",
     ) -> Chart:
         """The T² chart of `source`, in row order or along its column `x`, from one pass.
 
         Past 1,000 rows each point is the highest of a run, so no alarm is lost. If the groups'
         limits differ, each distance is shown as a multiple of its own.
         """
-        data, limit = points.control_points(self._state, open_source(source), x, alpha, rows)
+        data, limit = points.control_points(
+            self._state, open_source(source), x, alpha, rows, covariance
+        )
         kind = (
             "T" if data["x"].dtype.is_temporal() else "Q" if data["x"].dtype.is_numeric() else "O"
         )
@@ -214,12 +225,12 @@ class Plots:
         )
         return (marks + rule).properties(width=640, height=240)
 
-    def qq(self, source: Data) -> Chart:
+    def qq(self, source: Data, *, covariance: Covariance = "separate") -> Chart:
         """The squared distances of `source`'s rows against χ² quantiles, from one pass.
 
         Normal groups that are large beside p follow the line, and heavy tails bend above it.
         """
-        data = points.quantile_points(self._state, open_source(source))
+        data = points.quantile_points(self._state, open_source(source), covariance)
         base = alt.Chart(_drawable(data, "observed")).encode(
             alt.X("expected:Q", title=f"χ²({len(self._state.columns)}) quantile")
         )

@@ -8,6 +8,7 @@ import polars.selectors as cs
 
 from polars_mvn.analyses import scores
 from polars_mvn.analyses.answers import require_group
+from polars_mvn.analyses.units import Covariance
 from polars_mvn.core.hotelling import t2_critical
 from polars_mvn.core.linalg import factorise
 from polars_mvn.core.outliers import RowKind
@@ -68,19 +69,19 @@ def ellipses(state: State, level: float, *, of_mean: bool) -> pl.DataFrame:
 
 
 def control_points(
-    state: State, source: Source, x: str | None, alpha: float, rows: RowKind
+    state: State, source: Source, x: str | None, alpha: float, rows: RowKind, covariance: Covariance
 ) -> tuple[pl.DataFrame, float | None]:
     """The highest row in each of a bounded number of runs, and the limit if all groups share it.
 
     Otherwise `value` is a distance over its group's limit.
     """
-    limits = scores.control_limit(state, alpha, rows, "separate").to_series(-2)
+    limits = scores.control_limit(state, alpha, rows, covariance).to_series(-2)
     common = limits.drop_nulls().unique()
     along = [cs.by_name(name) for name in choose_names(source.schema, x, "x")]
     packed = [pl.struct(cs.by_name(state.keys.columns)).alias("keys")] * state.grouped
     query = Lazy(
         source.lazy().select(
-            scores.mahalanobis_squared(state, None, "separate", None).alias("value"),
+            scores.mahalanobis_squared(state, None, covariance, None).alias("value"),
             *(e.alias("x") for e in along),
             *packed,
         )
@@ -114,11 +115,11 @@ def control_points(
     return points.sort("row"), common.item() if len(common) == 1 else None
 
 
-def quantile_points(state: State, source: Source) -> pl.DataFrame:
+def quantile_points(state: State, source: Source, covariance: Covariance) -> pl.DataFrame:
     """Observed squared distances against χ² quantiles, most densely in the upper tail."""
     from scipy import special
 
-    d2 = scores.mahalanobis_squared(state, None, "separate", None).alias("observed")
+    d2 = scores.mahalanobis_squared(state, None, covariance, None).alias("observed")
     level = (pl.col("observed").clip(1e-12).log() * LOG_BINS).floor()
     bins = (
         source.lazy()

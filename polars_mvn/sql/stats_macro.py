@@ -67,7 +67,8 @@ def macro(*, temporary: bool = False) -> str:
         " FROM (SELECT *, ",
         _each(_text("CASE WHEN ok THEN raw", "i", "::DOUBLE END AS x", "i")),
         " FROM (SELECT *, CASE WHEN ", _each(_text("NOT isnan(raw", "i", "::DOUBLE)"), " AND "),
-        " THEN true END AS ok FROM (SELECT ", _keys(_text("t.", _name("group_by[i]"), " AS k", "i", ", ")),
+        " THEN true END AS ok FROM (SELECT ",
+        _keys(_text("t.", _name("group_by[i]"), " AS k", "i", ", ")),
         "", _each(_text("t.", _name("measured[i]"), " AS raw", "i")),
         " FROM ", table, " AS t))) ", grouping, ") AS g",
     )  # fmt: skip

@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_mvn.core.arrays import Ints
 from polars_mvn.core.moments import Moments
-from polars_mvn.errors import InputError, NotFoundError, listing
+from polars_mvn.errors import InputError, NotFoundError, TooFewRowsError, listing
 from polars_mvn.state.keys import describe, rows_of, unnamed
 
 
@@ -54,6 +54,10 @@ class State:
     def label(self, group: int) -> str:
         """How a message names one group."""
         return f"group {describe(self.keys.row(group, named=True))}" if self.grouped else "the data"
+
+    def require_groups(self) -> None:
+        if not len(self):
+            raise TooFewRowsError("The fit has no groups left: its filter matched none.")
 
     def require_scatter(self, what: str, way_out: str = "Fit again without it") -> None:
         if self.moments.pooled_only:

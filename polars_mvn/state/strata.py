@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Bools, Floats, Ints, blockwise, outer, segment_sum
+from polars_mvn.core.arrays import Array, Bools, Floats, Ints, by_length, segment_sum
 from polars_mvn.core.linalg import Factor
 from polars_mvn.core.spread import Spread
 from polars_mvn.core.status import Codes, Status, flag, worst_by
@@ -112,18 +112,30 @@ class Strata:
         d[~self.occupied] = 0
         return d
 
-    def scatter_of(self, deviations: Floats) -> Floats:
-        """Σ n·d·dᵀ in each stratum, (S, p, p), for the groups' `deviations` (G, p)."""
+    def root_of(self, deviations: Floats) -> Floats:
+        """R (S, r, p) with RᵀR = Σ n·d·dᵀ in each stratum, for the groups' `deviations` (G, p).
+
+        Forming that sum would drown its small directions when one group lies far from the rest.
+        """
+        p, sizes = deviations.shape[1], np.bincount(self.ids, minlength=len(self))
+        root = np.zeros((len(self), min(sizes.max(initial=1), p), p))
         with np.errstate(all="ignore"):
             scaled = deviations * np.sqrt(self.state.moments.n)[:, None]
-            if len(self) == 1:
-                return (scaled.T @ scaled)[None]
-        products = blockwise(
-            lambda rows: {"outer": outer(scaled[rows], scaled[rows])},
-            len(scaled),
-            scaled.shape[1] ** 2,
-        )
-        return self.sum(products["outer"])
+        for owners, members in by_length(np.argsort(self.ids, kind="stable"), sizes):
+            rows = scaled[members]
+            if (broken := ~np.isfinite(rows).all(axis=(1, 2))).any():
+                rows[broken] = 0
+            root[owners, : members.shape[1]] = (
+                np.linalg.qr(rows, mode="r") if members.shape[1] > p else rows
+            )
+            root[owners[broken]] = np.nan
+        return root
+
+    def scatter_of(self, deviations: Floats) -> Floats:
+        """Σ n·d·dᵀ in each stratum, (S, p, p)."""
+        root = self.root_of(deviations)
+        with np.errstate(all="ignore"):
+            return root.swapaxes(1, 2) @ root
 
     def locate(self, group: Group) -> Ints:
         """(S,), where `group` is in each stratum, or −1."""
@@ -134,6 +146,7 @@ class Strata:
         return places
 
     def require_levels(self) -> None:
+        self.state.require_groups()
         if not self.levels.width:
             raise InputError(
                 "There are no groups to compare. Fit with group_by=, and leave at least one key "

@@ -135,7 +135,8 @@ class Files(Source):
             layout = span.layout or _layout(span.file)
             inside = self._check(layout, span, request)
             outside = [name for name in request.columns if name not in inside]
-            parts = range(len(layout.parts)) if span.parts is None else span.parts
+            if not (parts := span.parts or range(len(layout.parts))):
+                continue
             with (
                 reading(layout.path, pa.ArrowException),
                 closing(layout.read(parts, inside, request, threads=threads)) as batches,

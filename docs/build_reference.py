@@ -1,0 +1,53 @@
+"""Write reference.md from the docstrings."""
+
+import inspect
+from pathlib import Path
+
+import polars_mvn as mvn
+from polars_mvn.namespace import Namespace
+from polars_mvn.plot.charts import Plots
+
+OPENING = """# API reference
+
+Built from the docstrings by `python docs/build_reference.py`. In the examples, `iris`, `penguins`
+and `weather` are the frames in `data/`, and `by_species` is `mvn.fit(iris, group_by="species")`.
+`df.mvn.fit`, `df.mvn.fit_em` and `df.mvn.normality` are the functions below with `df` as `source`.
+"""
+
+
+def entry(name, member):
+    call = ""
+    if not isinstance(member, property):
+        given = [p for p in inspect.signature(member).parameters.values() if p.name != "self"]
+        call = str(inspect.Signature([p.replace(annotation=p.empty) for p in given]))
+    prose, _, example = inspect.getdoc(member).partition(">>>")
+    prose = prose.replace("Args:\n", "").replace("\n        ", " ").replace("\n    ", "\n- ")
+    return f"### `{name}{call}`\n\n{prose.strip()}\n" + f"\n```pycon\n>>>{example}\n```\n" * bool(
+        example
+    )
+
+
+def members(prefix, owner):
+    found = {name: member for base in owner.__mro__[::-1] for name, member in vars(base).items()}
+    return [entry(prefix + name, member) for name, member in found.items() if name[0] != "_"]
+
+
+def functions(prefix, module):
+    found = {name: getattr(module, name) for name in module.__all__}
+    return [entry(prefix + name, f) for name, f in found.items() if inspect.isfunction(f)]
+
+
+def reference():
+    sections = {
+        "Entry points": [*functions("mvn.", mvn), entry("df.mvn.stats", Namespace.stats)],
+        "Fit": [inspect.getdoc(mvn.Fit).split("\n\n>>>")[0] + "\n", *members("Fit.", mvn.Fit)],
+        "Plots": members("Fit.plot.", Plots),
+        "EmFit": [inspect.getdoc(mvn.EmFit) + "\n", *members("EmFit.", mvn.EmFit)],
+        "DuckDB": functions("mvn.sql.", mvn.sql),
+        "Dask": functions("mvn.distributed.", mvn.distributed),
+    }
+    return "\n".join([OPENING, *(f"## {k}\n\n" + "\n".join(v) for k, v in sections.items())])
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("reference.md").write_text(reference(), encoding="utf-8")
