@@ -26,7 +26,7 @@ def test_code_blocks_run_and_links_resolve(page, elsewhere, capsys):
             exec(compile(code, page.name, "exec"), names)
             printed = capsys.readouterr().out
         elif language == "sql":
-            assert names["con"].sql(code).fetchall()
+            assert eval("con.sql(query).fetchall()", names | {"query": code})
         elif language == "text":
             assert printed.split() == code.split()
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):

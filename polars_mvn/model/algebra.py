@@ -1,5 +1,6 @@
 """`Fit`'s ways to make another fit without reading the rows again, and to store itself."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any, Self
 
@@ -43,7 +44,9 @@ class Algebra(Grouped):
         >>> by_species.select("petal_width", "sepal_width").columns
         ('petal_width', 'sepal_width')
         """
-        first = [columns] if isinstance(columns, str | pl.Expr) else columns
+        first = (
+            columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
+        )
         return type(self)(algebra.select(self._state, [*first, *more]))
 
     def transform(self, combinations: Combinations) -> Self:

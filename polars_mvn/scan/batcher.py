@@ -16,7 +16,7 @@ from polars_mvn.scan.plan import Column, Plan, element_count, require_numeric
 from polars_mvn.scan.sources.base import Chunk
 from polars_mvn.scan.text import undecided
 from polars_mvn.state.combine import require_countable
-from polars_mvn.state.keys import TEXT, common_dtype, unnamed
+from polars_mvn.state.keys import common_dtype, exactly, unnamed
 from polars_mvn.state.selection import element_name, require_distinct
 
 
@@ -71,6 +71,11 @@ class Batcher:
                 self._learn_widths(chunk.frame)
             ready, self._early = ([], self._early) if None in self._widths else (self._early, [])
         yield from filter(len, map(self._batch, ready))
+
+    def require_drained(self) -> None:
+        """Raise if chunks still wait for a List's length, as no row had a value there."""
+        if self._early:
+            self._known_widths()
 
     def _known_widths(self) -> list[int]:
         pairs = zip(self.plan.measured, self._widths, strict=True)
@@ -141,16 +146,14 @@ def _key(chunk: Chunk, key: Column) -> Key:
     if series.dtype != key.dtype:
         try:
             common_dtype(key.name, [key.dtype, series.dtype])
-            cast = series.cast(key.dtype)
-            if not isinstance(key.dtype, TEXT) and not cast.cast(series.dtype).equals(series):
-                raise InputError
-        except (InputError, pl.exceptions.PolarsError):
+        except InputError:
             raise InputTypeError(
-                f"The key {key.name!r} is {series.dtype} in {chunk.origin}, and its values do not "
-                f"fit the {key.dtype} that it is elsewhere. Cast it to one dtype, or fit the files "
-                "apart and merge the fits."
+                f"The key {key.name!r} is {series.dtype} in {chunk.origin}, and {key.dtype} "
+                "elsewhere. Cast it to one dtype."
             ) from None
-        series = cast
+        # Values that do not fit keep their dtype, and merging widens the others to it.
+        if (cast := exactly(series, key.dtype)) is not None:
+            series = cast
     return Key(key.name, series, codes)
 
 

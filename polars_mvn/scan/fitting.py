@@ -48,6 +48,7 @@ def scan(
         lambda batch: summary.add(prepare(batch)),
         progress=progress,
     )
+    batcher.require_drained()
     if (result := summary.finish()) is None:
         return Scanned(None, batcher.missing)
     keys, moments = result

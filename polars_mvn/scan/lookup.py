@@ -30,9 +30,9 @@ class Lookup:
         if not self._keys.width or not self._keys.height:
             return np.full(len(batch), -bool(self._keys.width), np.int32)
         if LEDGER.repays(JOIN_NANOSECONDS * (len(batch) + self._keys.height)):
-            from polars_mvn.scan.kernels.tables import Collision
+            from polars_mvn.scan.kernels.tables import Unsuited
 
-            with suppress(Collision):
+            with suppress(Unsuited):
                 return self._from_table(batch)
         return positions(self._keys, batch.key_frame()).astype(np.int32)
 

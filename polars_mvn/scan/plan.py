@@ -14,6 +14,7 @@ from polars_mvn.errors import InputError, InputTypeError, check_choice, listing
 from polars_mvn.scan.sources.base import Chunk, Piece, Pieces, Request, Source, reading
 from polars_mvn.scan.sources.frames import Lazy
 from polars_mvn.state.selection import Chosen, Selection, choose, names_of
+from polars_mvn.state.stored import PANDAS_INDEX
 
 Missing = Literal["drop", "raise"]
 # Enough values that the Python around each batch costs little, few enough to stay in cache.
@@ -23,7 +24,7 @@ LEAST_ROWS, MOST_ROWS = 1 << 12, 1 << 18
 # The width to assume for a List, until its first value shows.
 LIST_WIDTH = 256
 # What pandas and R call the row labels that they write to a file.
-ROW_LABELS = re.compile(r"|Unnamed: 0|__index_level_\d+__")
+ROW_LABELS = re.compile(f"|Unnamed: 0|{PANDAS_INDEX.pattern}")
 
 
 class Column(NamedTuple):
@@ -77,7 +78,7 @@ class Plan:
                 if k not in taken | source.labels and not ROW_LABELS.fullmatch(k)
             }
             measured = [Chosen({k: v for k, v in free.items() if element_dtype(v).is_numeric()})]
-            suspects = tuple(k for k, v in free.items() if v == pl.String)
+            suspects = tuple(k for k, v in free.items() if v in (pl.String, pl.Categorical))
         else:
             measured = choose(schema, columns, "columns", skip=taken)
         computed: list[pl.Expr] = []

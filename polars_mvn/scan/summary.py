@@ -92,13 +92,13 @@ class Summary:
                 self._require_room(self._parts[0].size)
 
     def _add_compiled(self, batch: Batch) -> bool:
-        """False if the batch has keys whose hashes collide, which only sorting tells apart."""
-        from polars_mvn.scan.kernels.tables import Collision
+        """False if the batch has keys that only sorting can tell apart."""
+        from polars_mvn.scan.kernels.tables import Unsuited
 
         with self._borrowed(batch) as accumulator:
             try:
                 done, drained = accumulator.add(batch, self._require_room)
-            except Collision:
+            except Unsuited:
                 return False
         if drained is not None:
             self._collect(drained)

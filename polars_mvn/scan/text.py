@@ -19,7 +19,7 @@ NUMBER = f"^{_BEFORE}({_DIGITS}|(?i:inf)){_AFTER}$"
 def undecided(columns: list[pl.Series]) -> list[str]:
     """The text columns that show no value yet. Raises for those that hold mostly numbers."""
     waiting, found = [], {}
-    for name, column in ((column.name, column.alias("")) for column in columns):
+    for name, column in ((column.name, column.alias("").cast(pl.String)) for column in columns):
         values = _first_values(column.head(SAMPLE))
         if values.is_empty() and len(column) > SAMPLE:
             values = _first_values(column)
@@ -41,5 +41,5 @@ def undecided(columns: list[pl.Series]) -> list[str]:
 
 
 def _first_values(column: pl.Series) -> pl.Series:
-    values = column.cast(pl.String).drop_nulls().str.strip_chars()
+    values = column.drop_nulls().str.strip_chars()
     return values.filter(~values.str.contains(MARKERS)).head(SAMPLE)

@@ -41,7 +41,7 @@ def _returning(result: str) -> Callable[[Callable[..., Fields]], Callable[..., F
                 signature(compute).bind(*arguments)
             except TypeError as error:
                 raise InputTypeError(f"{compute.__name__}: {error}.") from None
-            given = reduce(pc.and_, [argument.is_valid() for argument in arguments]).to_numpy()
+            given = reduce(pc.and_, map(_given, arguments)).to_numpy()
             if not given.any():
                 return pa.nulls(len(given))
             with np.errstate(all="ignore"):
@@ -103,6 +103,12 @@ def mvn_hotelling_two_sample(a: Vector, b: Vector, covariance: Vector | None = N
     return hotelling.two_sample(
         first.moments, second.select(first.columns).moments, pooled=kind == "pooled"
     )
+
+
+def _given(argument: Vector) -> Vector:
+    """An outer join's unmatched row arrives as a struct of nulls."""
+    fields = argument.flatten() if pa.types.is_struct(argument.type) else [argument]
+    return reduce(pc.or_, [field.is_valid() for field in fields])
 
 
 def _state(rows: Vector) -> State:

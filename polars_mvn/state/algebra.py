@@ -39,7 +39,7 @@ def filter_groups(state: State, predicates: tuple[pl.Expr, ...]) -> State:
     if not state.grouped:
         raise InputError("filter picks among groups, and this fit has no group_by.")
     frame = result_frame(state.keys, {"n": state.moments.n, "n_dropped": state.moments.dropped})
-    masks = [choose(frame.schema, predicate, "filter") for predicate in predicates]
+    masks = [choose(frame.schema, [predicate], "filter") for predicate in predicates]
     if not masks or any(d != pl.Boolean for m in masks for c in m for d in c.dtypes.values()):
         raise InputTypeError("filter takes Boolean expressions of the keys, n and n_dropped.")
     keep = frame.with_columns(pl.all_horizontal(predicates).alias(frame.columns[-1]))
@@ -71,7 +71,9 @@ def combination_weights(state: State, combinations: Combinations) -> Floats:
         raise InputTypeError(f"Expected {{name: {{column: weight}}}}; got {combinations!r}.")
     weights = np.zeros((len(combinations), len(state.columns)))
     for row, combination in zip(weights, combinations.values(), strict=True):
-        row[state.positions(combination)] = finite_array(list(combination.values()), "weights")
+        if (given := finite_array(list(combination.values()), "weights")).ndim > 1:
+            raise InputTypeError(f"Each weight must be one number; got {combination!r}.")
+        row[state.positions(combination)] = given
     return weights
 
 
@@ -90,8 +92,15 @@ def rollup(state: State, keys: Selection | None) -> State:
     kept = names_of(item for item in chosen if item.expr is None)
     state.require_disjoint(kept)
     coarse = pl.DataFrame()
+    if chosen and not names_of(chosen):
+        raise InputError("rollup matched no keys. To merge all groups, call rollup().")
     if chosen:
-        coarse = group_keys.subset(state.keys.with_columns(expressions(chosen)), names_of(chosen))
+        try:
+            coarse = group_keys.subset(
+                state.keys.with_columns(expressions(chosen)), names_of(chosen)
+            )
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"rollup cannot evaluate its keys: {error}") from None
     distinct, ids = group_keys.index(coarse, len(state))
     moments = merge_by(state.moments, ids)
     if not chosen and not len(state):
@@ -104,7 +113,12 @@ def rollup(state: State, keys: Selection | None) -> State:
 
 def rolling(state: State, key: str, period: str | int | timedelta) -> State:
     state.require_scatter("rolling")
-    (key,) = choose_names(state.keys.schema, key, "rolling")
+    if not isinstance(key, str) or not isinstance(period, str | int | np.integer | timedelta):
+        raise InputTypeError(
+            f"rolling takes a key's name and a period such as '7d' or 3; got {key!r} and "
+            f"{period!r}."
+        )
+    choose_names(state.keys.schema, [key], "rolling")
     others = [name for name in state.keys.columns if name != key]
     state.require_disjoint(others)
     along = group_keys.unnamed(state.keys, key)

@@ -100,6 +100,17 @@ def conformed(frame: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.Data
     return frame_of(dtypes, (unnamed(frame, name).cast(dtype) for name, dtype in dtypes.items()))
 
 
+def exactly(series: pl.Series, dtype: pl.DataType) -> pl.Series | None:
+    """An unnamed `series` in `dtype`, or None if that would change a value."""
+    if series.dtype in (dtype, pl.Null):
+        return series.cast(dtype)
+    try:
+        cast = series.cast(dtype)
+        return cast if cast.cast(series.dtype).equals(series) else None
+    except pl.exceptions.PolarsError:
+        return None
+
+
 def common_dtype(name: str, dtypes: Sequence[pl.DataType]) -> pl.DataType:
     """A dtype that holds every value of the key `name` exactly."""
     kinds = list(dict.fromkeys(dtype for dtype in dtypes if dtype != pl.Null)) or [pl.Null()]

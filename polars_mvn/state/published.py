@@ -27,6 +27,14 @@ def from_moments(
     groups: pl.DataFrame | Mapping[str, Sequence[object]] | None,
 ) -> State:
     keys = pl.DataFrame(groups)
+    # pandas gives labels, and they must agree.
+    labels = [list(axis) for given in (mean, cov) for axis in getattr(given, "axes", [])[-1:]]
+    if any(other != labels[0] for other in labels):
+        raise InputError(
+            f"mean and cov list their columns differently: {labels[0]} and {labels[1]}."
+        )
+    if columns is None and labels:
+        columns = [str(label) for label in labels[0]]
     counts, means, covs = finite_array(n, "n"), finite_array(mean, "mean"), finite_array(cov, "cov")
     lead, p = (keys.height,) * (keys.width > 0), means.shape[-1] if means.ndim else 0
     if not p or (counts.shape, means.shape, covs.shape) != (lead, (*lead, p), (*lead, p, p)):
@@ -34,11 +42,13 @@ def from_moments(
             "n, mean and cov must have shapes (), (p,) and (p, p), with a leading axis for the "
             f"rows of groups= if given; got {counts.shape}, {means.shape} and {covs.shape}."
         )
-    if ((counts != np.floor(counts)) | (counts <= max(ddof, 0))).any():
-        raise InputError(f"n must be a whole number above ddof = {ddof}; got {n!r}.")
+    if ((counts != np.floor(counts)) | (counts <= ddof)).any() or ddof < 0:
+        raise InputError(
+            f"n must be a whole number above ddof, itself not negative; got {n!r} and {ddof!r}."
+        )
     names = tuple(f"x{j}" for j in range(p)) if columns is None else tuple(columns)
     require_distinct(names, "columns")
-    if len(names) != p or isinstance(columns, str):
+    if len(names) != p or isinstance(columns, str) or not all(isinstance(k, str) for k in names):
         raise InputError(f"columns must list {p} names, one for each mean; got {columns!r}.")
     if keys.width and keys.is_duplicated().any():
         raise InputError("groups must not repeat a key.")

@@ -24,6 +24,8 @@ def save(state: State, path: PathLike) -> None:
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise MissingFileError(f"Cannot save {target.name}: there is no folder {target.parent}.")
+    if target.is_dir():
+        raise InputError(f"Cannot save to {target}, which is a folder. Name a file.")
     # Hidden, and without the suffix, so that what a kill leaves behind matches no glob.
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

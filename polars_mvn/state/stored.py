@@ -1,5 +1,6 @@
 """A state as an ordinary frame, and back. docs/format.md describes the columns."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from polars_mvn.state.keys import index, subset
 from polars_mvn.state.state import State
 
 FORMAT_VERSION = 1
+PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 FIELDS = (
     *("n", "n_dropped", "columns", "mean", "scatter", "mean_residual", "noise"),
     *("pooled_scatter", "pooled_n", "rolling_keys", "format_version"),
@@ -64,7 +66,10 @@ def from_stats(frame: pl.DataFrame) -> State:
 def read_rows(frame: pl.DataFrame) -> State:
     """Check `frame` and read one group from each row, as they stand."""
     found = {name: stored for name in FIELDS if (stored := stored_name(name, frame.columns))}
-    keys = subset(frame, [name for name in frame.columns if name not in found.values()])
+    keys = subset(
+        frame,
+        [k for k in frame.columns if k not in found.values() and not PANDAS_INDEX.fullmatch(k)],
+    )
     fields = {name: frame.get_column(stored).alias(name) for name, stored in found.items()}
     fields = {k: v for k, v in fields.items() if k == "mean" or v.null_count() < len(v)}
     if frame.is_empty() and "columns" in found:
@@ -90,7 +95,7 @@ def _moments(fields: dict[str, pl.Series], p: int) -> Moments:
     used = n > 0
     mean = read_values(fields["mean"], used, (p,))
     if pooled_only := "pooled_scatter" in fields:
-        if (covered := _counts(fields["pooled_n"].drop_nulls()).sum()) != n.sum():
+        if (covered := _counts(fields["pooled_n"].drop_nulls().drop_nans()).sum()) != n.sum():
             raise FormatError(
                 f"The pooled scatter covers {covered:,} rows and the groups have {n.sum():,}. "
                 "The statistics of a pooled_only fit cannot be filtered."

@@ -254,3 +254,9 @@ def test_the_distance_in_sql_for_embeddings_and_quoted_keys(con):
     )
     with pytest.raises(mvn.TooLargeError, match="limit"):
         mvn.sql.mahalanobis_squared(frame(np.tile(x, 10)).mvn.fit(), shrinkage=0.5)
+
+
+def test_an_unmatched_row_of_an_outer_join_gives_null(con):
+    wanted = "(VALUES ('Adelie'), ('Emperor')) v(species)"
+    query = f"SELECT mvn_cov(s) IS NULL FROM {wanted} LEFT JOIN {STATS} s USING (species)"
+    assert column(con, query + " ORDER BY species") == [False, True]

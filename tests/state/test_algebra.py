@@ -158,3 +158,20 @@ def test_pooled_only_says_what_it_cannot_do(penguins):
 def test_an_unknown_group_lists_the_known(by_species):
     with pytest.raises(KeyError, match=r"no group with species='rose'.*'setosa'"):
         by_species.group("rose")
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda fit: fit.rolling("species", None),
+        lambda fit: fit.rolling("species", 2),
+        lambda fit: fit.rollup(pl.col("species").cast(pl.Int64)),
+        lambda fit: fit.rollup(cs.temporal()),
+        lambda fit: fit.filter([pl.col("n") > 0]),
+        lambda fit: fit.select(0),
+        lambda fit: fit.transform({"z": {"sepal_width": [1, 2]}}),
+    ],
+)
+def test_bad_arguments_are_our_errors(by_species, ask):
+    with pytest.raises(mvn.InputError):
+        ask(by_species)

@@ -21,8 +21,8 @@ INLINE = 12
 CACHED = 1 << 14
 
 
-class Collision(Exception):
-    """Two different keys have the same hash, so the table cannot tell them apart."""
+class Unsuited(Exception):
+    """The table cannot take these keys: two have the same hash, or their dtype has changed."""
 
 
 @kernel()
@@ -129,6 +129,8 @@ class _Values:
         self.name, self.known, self._words = key.name, key.values.clear(), _Words()
 
     def ids(self, key: Key, *, grow: bool) -> Array:
+        if key.values.dtype != self.known.dtype:
+            raise Unsuited
         if key.codes is not None:
             # Dictionaries may list values that no row has, which must not become groups.
             numbers, ids = np.ones(len(key.values), np.int32), np.empty(len(key.codes), np.int32)
@@ -145,7 +147,7 @@ class _Values:
             self.known = self.known.rechunk()
             found = np.maximum(ids, 0).view(np.uint32)
             if ((ids >= 0) & self.known[found].ne_missing(key.values).to_numpy()).any():
-                raise Collision
+                raise Unsuited
         return ids
 
 

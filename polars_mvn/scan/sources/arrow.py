@@ -1,5 +1,6 @@
 """Arrow tables, datasets and streams as sources, and Arrow data as chunks."""
 
+import re
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -9,6 +10,9 @@ import pyarrow as pa
 
 from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped
 from polars_mvn.state.selection import require_distinct
+
+# The commonest types, which need no closer look.
+PLAIN = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
 
 
 class InMemory(Source):
@@ -72,8 +76,8 @@ def to_chunk(bundle: list[pa.RecordBatch], request: Request, origin: str = "the 
                 codes = codes.fill_null(len(values))
                 values = pa.concat_arrays([values, pa.nulls(1, values.type)])
             batch, dictionaries[name] = batch.set_column(at, name, codes), pl.Series(values)
-    if any(map(pa.types.is_decimal256, batch.schema.types)):
-        batch = batch.cast(pa.schema([_importable(field) for field in batch.schema]))
+    if (schema := _importable_schema(batch.schema)) != batch.schema:
+        batch = batch.cast(schema)
     return Chunk(pl.DataFrame(batch), dictionaries, origin)
 
 
@@ -81,7 +85,7 @@ def polars_schema(schema: pa.Schema) -> pl.Schema:
     """The dtypes of an Arrow schema; `Object` where Polars has none."""
     require_distinct(schema.names, "The source")
     known = pa.schema([_importable(field) for field in schema if _has_dtype(field.type)])
-    with reading("the Arrow schema", pl.exceptions.PanicException):
+    with reading("the Arrow schema", pl.exceptions.PanicException, pl.exceptions.PolarsError):
         dtypes = pl.Schema(known)
     return pl.Schema({name: dtypes.get(name, pl.Object()) for name in schema.names})
 
@@ -92,8 +96,22 @@ def index_columns(schema: pa.Schema) -> frozenset[str]:
     return frozenset(name for name in stored if isinstance(name, str))
 
 
+def _importable_schema(schema: pa.Schema) -> pa.Schema:
+    if all(kind.id in PLAIN for kind in schema.types):
+        return schema
+    return pa.schema(map(_importable, schema))
+
+
 def _importable(field: pa.Field) -> pa.Field:
-    return field.with_type(pa.float64()) if pa.types.is_decimal256(field.type) else field
+    """The field in a type that Polars has, and that holds the same values."""
+    kind = field.type
+    if pa.types.is_decimal256(kind):
+        return field.with_type(pa.float64())
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return pa.field(field.name, kind.storage_type)
+    if pa.types.is_timestamp(kind) and re.fullmatch(r"[+-]\d\d:(?!00)\d\d", kind.tz or ""):
+        return field.with_type(pa.timestamp(kind.unit, "UTC"))
+    return field
 
 
 def _has_dtype(kind: pa.DataType) -> bool:

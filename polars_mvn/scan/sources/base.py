@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from polars_mvn.errors import MvnError, ReadError
-from polars_mvn.state.keys import conformed
+from polars_mvn.errors import InputTypeError, MvnError, ReadError
+from polars_mvn.state.keys import exactly, frame_of, subset, unnamed
 
 Table = TypeVar("Table", bound=Any)
 
@@ -76,14 +76,27 @@ class Source(ABC):
         return self.expected_rows
 
     def frames(self, columns: Iterable[str]) -> Generator[pl.DataFrame, None, None]:
-        """The rows in order, on the calling thread."""
-        dtypes = {name: self.schema[name] for name in columns}
-        with closing(self.pieces(Request(tuple(dtypes), 1 << 16))) as pieces:
+        """The rows in order and in the schema's dtypes, on the calling thread."""
+        names = tuple(columns)
+        with closing(self.pieces(Request(names, 1 << 16))) as pieces:
             for chunk in (chunk for piece in pieces for chunk in piece()):
-                yield conformed(chunk.frame, dtypes)
+                yield frame_of(names, (self._conformed(chunk, name) for name in names))
 
     def collect(self) -> pl.DataFrame:
-        return pl.concat([pl.DataFrame(schema=self.schema), *self.frames(self.schema)])
+        """All rows and columns, in dtypes wide enough for every chunk."""
+        names = tuple(self.schema)
+        with closing(self.pieces(Request(names, 1 << 16, exhaustive=True))) as pieces:
+            frames = [subset(chunk.frame, names) for piece in pieces for chunk in piece()]
+        with reading("the files as one table", pl.exceptions.PolarsError):
+            return pl.concat([pl.DataFrame(schema=self.schema), *frames], how="vertical_relaxed")
+
+    def _conformed(self, chunk: Chunk, name: str) -> pl.Series:
+        if (cast := exactly(column := unnamed(chunk.frame, name), self.schema[name])) is None:
+            raise InputTypeError(
+                f"The column {name!r} is {column.dtype} in {chunk.origin}, and its values do not "
+                f"fit the {self.schema[name]} of the first file. List the widest file first."
+            )
+        return cast
 
     def lazy(self) -> pl.LazyFrame:
         """For expressions that look across rows. It ignores a filter or slice pushed into it."""
@@ -131,3 +144,8 @@ def reading(what: object, *errors: type[BaseException]) -> Iterator[None]:
         if isinstance(error, MvnError | MemoryError):
             raise
         raise ReadError(f"Cannot read {what}: {error}") from error
+    except RuntimeError as error:
+        # This is how DuckDB passes on Ctrl-C.
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from polars_mvn.core.threads import thread_count
-from polars_mvn.errors import InputError, NotFoundError, listing
+from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
 from polars_mvn.scan.sources.arrow import index_columns, polars_schema, to_chunk
 from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped
 from polars_mvn.scan.sources.formats import Layout
@@ -44,7 +44,9 @@ class Files(Source):
 
     @classmethod
     def of(cls, files: list[File]) -> "Files":
-        first = _layout(files[0])
+        # Writers leave files without a column for partitions without a row.
+        while not len((first := _layout(files[0])).schema) and len(files) > 1:
+            files = files[1:]
         dtypes = dict(polars_schema(first.schema))
         # A column with no value in one file is often saved without a type.
         for file in files[1:]:
@@ -60,7 +62,7 @@ class Files(Source):
         return cls(
             spans,
             pl.Schema(dtypes | outside),
-            labels=index_columns(first.schema) | frozenset(outside),
+            labels=index_columns(first.schema) | frozenset(values.columns),
             expected_rows=sum(first.parts) * sum(file.size for file in files) // files[0].size,
         )
 
@@ -133,10 +135,11 @@ class Files(Source):
     ) -> Generator[tuple[pa.RecordBatch, str], None, None]:
         for span in spans:
             layout = span.layout or _layout(span.file)
+            if layout.exact and not sum(layout.parts):
+                continue
             inside = self._check(layout, span, request)
             outside = [name for name in request.columns if name not in inside]
-            if not (parts := span.parts or range(len(layout.parts))):
-                continue
+            parts = span.parts or range(len(layout.parts))
             with (
                 reading(layout.path, pa.ArrowException),
                 closing(layout.read(parts, inside, request, threads=threads)) as batches,
@@ -162,6 +165,14 @@ class Files(Source):
                 "lacks. "
                 "Name the ones to fit with columns=."
             )
+        for field in layout.schema if request.exhaustive else ():
+            known = self.schema[field.name]
+            numeric = pa.types.is_floating(field.type) or pa.types.is_integer(field.type)
+            if numeric and not known.is_numeric():
+                raise InputTypeError(
+                    f"The column {field.name!r} holds numbers in {layout.path}, and is {known} in "
+                    "the first file. Name the columns to fit with columns=."
+                )
         return [name for name in request.names if name in present]
 
 

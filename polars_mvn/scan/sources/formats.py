@@ -7,11 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from polars_mvn.scan.sources.base import Request, even_step
+from polars_mvn.scan.sources.paths import ARROW_SUFFIXES
 
-ARROW_SUFFIXES = {".arrow", ".arrows", ".feather", ".ipc"}
 Batches = Generator[pa.RecordBatch, None, None]
 # What each column reads ahead, in all. Without a buffer PyArrow loads whole column chunks.
 READ_BUFFER = 16 << 20
+TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 class Layout(ABC):
@@ -49,7 +50,7 @@ class Parquet(Layout):
     def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
         import pyarrow.parquet as pq
 
-        flat = [k for k in names if k in request.coded and not self.schema.field(k).type.num_fields]
+        flat = [k for k in names if k in request.coded and self.schema.field(k).type in TEXT]
         with pa.OSFile(self.path) as file:
             reader = pq.ParquetFile(
                 file,

@@ -79,4 +79,5 @@ def _open_paths(paths: list[str]) -> Source:
         if not isinstance(error.__cause__, pa.ArrowNotImplementedError):
             raise
         # Polars saves 128-bit integers, which PyArrow cannot open.
-        return Lazy(pl.scan_parquet([file.path for file in files], glob=False))
+        names, hive = [file.path for file in files], bool(files[0].partition)
+        return Lazy(pl.scan_parquet(names, glob=False, hive_partitioning=hive))

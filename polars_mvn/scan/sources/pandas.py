@@ -1,5 +1,6 @@
 """pandas frames as sources."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,15 @@ from polars_mvn.scan.sources.base import Pieces, Request, Source
 
 
 class Pandas(Source):
-    """The frame's columns, and the named levels of its index as labels."""
+    """The frame's columns, with its index's named levels and categories of numbers as labels."""
 
     def __init__(self, frame: Any) -> None:
         columns = [(str(name), column) for name, column in frame.items()]
         levels = [name for name in frame.index.names if name is not None and name not in frame]
         columns += [(str(name), frame.index.get_level_values(name)) for name in levels]
         self.labels, self.expected_rows = frozenset(map(str, levels)), len(frame)
-        # Only its values tell what a column of objects holds, so those are converted now.
-        self.columns = {k: _from_objects(v) if v.dtype == object else v for k, v in columns}
+        self.labels |= {name for name, column in columns if _is_numbered_category(column)}
+        self.columns = {name: _convertible(column) for name, column in columns}
         empty = [(name, pa.array(self.columns[name][:0]).type) for name, _ in columns]
         self.schema = polars_schema(pa.schema(empty))
 
@@ -37,8 +38,21 @@ def _to_arrow(column: Any, is_key: bool) -> Any:
     return pa.array(column, from_pandas=not plain)
 
 
+def _is_numbered_category(column: Any) -> bool:
+    return bool(column.dtype.name == "category" and column.dtype.categories.dtype.kind in "iuf")
+
+
+def _convertible(column: Any) -> Any:
+    """The column, unless only its values tell its Arrow type."""
+    if column.dtype != object:
+        with suppress(pa.ArrowException, TypeError):
+            pa.array(column[:0])
+            return column
+    return _from_objects(column.astype(float) if column.dtype.kind in "iuf" else column)
+
+
 def _from_objects(column: Any) -> Any:
     try:
-        return pa.array(column)
+        return pa.array(np.asarray(column), from_pandas=True)
     except (pa.ArrowException, OverflowError):
         return pa.array(column.astype("string"))

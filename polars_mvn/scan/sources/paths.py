@@ -14,6 +14,7 @@ from polars_mvn.state.keys import frame_of
 from polars_mvn.state.storage import PathLike
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+ARROW_SUFFIXES = {".arrow", ".arrows", ".feather", ".ipc"}
 TEXT_SUFFIXES = {".csv", ".tsv", ".txt"}
 
 
@@ -32,7 +33,7 @@ def find_files(paths: Iterable[PathLike]) -> list[File]:
         path = Path(given).expanduser()
         # A name that exists is that file, whatever characters it has.
         matches = [path] if path.exists() else _matches(path)
-        found = [file for match in matches for file in _files_under(match)]
+        found = [file for match in matches if given for file in _files_under(match)]
         if not found:
             raise MissingFileError(f"No file matches {os.fspath(given)!r}.")
         files += [
@@ -55,10 +56,12 @@ def _matches(pattern: Path) -> list[Path]:
     matches = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
     # `**` matches a folder and its contents too, which must be read once.
     folders = {match for match in matches if match.is_dir()}
+    wanted = any(part.startswith("_") and "*" in part for part in pattern.parts)
     return [
-        m
-        for m in matches
-        if not _is_bookkeeping(m.name) and not (folders and folders & set(m.parents))
+        match
+        for match in matches
+        if not (folders and folders & set(match.parents))
+        and (wanted or not any(map(_is_bookkeeping, set(match.parts) - set(pattern.parts))))
     ]
 
 
@@ -84,8 +87,9 @@ def _files_under(path: Path) -> Iterator[Path]:
 
 
 def _is_bookkeeping(name: str) -> bool:
-    """Such as the `_SUCCESS`, `_metadata` and `.crc` files that writers leave beside data."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+    """Such as the `_SUCCESS`, `_temporary` and `.crc` that writers leave beside data."""
+    data = "=" in name or Path(name).suffix.lower() in {".parquet", *ARROW_SUFFIXES}
+    return name.startswith(".") or (name.startswith("_") and not data)
 
 
 def _partition(file: Path) -> dict[str, str | None]:
@@ -94,10 +98,10 @@ def _partition(file: Path) -> dict[str, str | None]:
 
 
 def _typed(text: pl.Series) -> pl.Series:
-    """The first reading under which no value is lost and no two values become one."""
+    """The first reading that suits every value, and under which no two become one."""
     for read in (
         lambda: text.cast(pl.Int64, strict=False),
-        lambda: text.cast(pl.Float64, strict=False),
+        lambda: text.str.extract(r"^(-?\d{1,9}(\.\d{1,6})?)$").cast(pl.Float64),
         lambda: text.str.to_lowercase().replace_strict(
             {"true": True, "false": False}, default=None
         ),
