@@ -10,8 +10,8 @@ from benchmarks import contenders
 from benchmarks.harness import FOLDER, apart, best, figure, peak_memory, row, table, timed, wanted
 from benchmarks.workloads import WORKLOADS
 
-# Seconds after which a contender's process is stopped, and its time is not repeated.
-PATIENCE, SLOW = 20, 4
+# Seconds after which a contender's process is stopped, and after which a run is not repeated.
+PATIENCE, SLOW = 12, 2.5
 # Past this width, p² aggregates are not attempted.
 MOST_AGGREGATED = 128
 
@@ -23,23 +23,24 @@ def measure(contender, workload):
     with peak_memory() as peak:
         first, answer = timed(work)
     checksum, answer = answer() if callable(answer) else None, None
-    return min(first, best(work, 6, 1.5)[0]) if first < SLOW else first, peak[0], checksum
+    return min(first, best(work, 6, 1.2)[0]) if first < SLOW else first, peak[0], checksum
 
 
 def entries(workload):
     """The forms that each column of the table is the best of."""
     relation, aggregated = workload.stored == "DuckDB table", workload.p <= MOST_AGGREGATED
     parquet = not workload.in_memory and workload.stored != "Arrow IPC"
+    engines = [contenders.polars] + [contenders.polars_in_memory] * workload.in_memory
     return {
         "fit": [contenders.ours],
         "LazyFrame": [contenders.ours_lazy] * (not workload.in_memory),
         "read": [contenders.read_polars] * (not workload.in_memory)
         + [contenders.read_arrow] * (parquet or relation),
-        "Polars": [contenders.polars, contenders.polars_in_memory] * (aggregated and not relation),
+        "Polars": engines * (aggregated and not relation),
         "DuckDB": [contenders.duckdb] * aggregated,
         # With this many groups, the peers that loop over them cannot finish in time.
         "pandas": [contenders.pandas]
-        * (workload.values != "embedding" and not relation and workload.groups < 10**6),
+        * (workload.values != "embedding" and not relation and workload.groups < 10**5),
         "NumPy": [contenders.numpy] * (workload.groups < 10**6),
     }
 

@@ -12,7 +12,7 @@ from unittest import mock
 import psutil
 
 ROOT = Path(__file__).parents[1]
-# Generated inputs are kept here between runs; they take about 20 GB.
+# Generated inputs are kept here between runs; they take about 35 GB.
 FOLDER = Path(
     os.environ.get("MVN_BENCHMARK_DATA", Path(tempfile.gettempdir(), "polars_mvn_benchmarks"))
 )

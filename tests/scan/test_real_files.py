@@ -128,6 +128,8 @@ def test_ctrl_c_while_duckdb_is_still_computing_is_a_keyboard_interrupt():
     code = """
 import duckdb, signal, polars_mvn as mvn
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# With more threads, DuckDB sometimes waits for a running task before it gives up.
+duckdb.execute("SET threads = 1")
 mvn.fit(duckdb.sql("FROM range(3)"))
 slow = duckdb.sql("SELECT avg(sin(range)) FROM range(100000000000)")
 try:
