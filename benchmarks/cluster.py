@@ -11,10 +11,12 @@ from benchmarks.workloads import M, Workload
 
 def compare(workload):
     frame = dd.read_parquet(path := workload.path(), split_row_groups=10)
-    peer, expected = best(lambda: frame.groupby("g").cov().compute(), 2, 10)
+    # Dask's optimiser fails on `groupby.cov` straight after `read_parquet`.
+    plain = dd.from_delayed(frame.to_delayed(), frame.head(0), verify_meta=False)
+    peer, expected = best(lambda: plain.groupby("g").cov().compute(), 2, 6)
     seconds = []
     for source in (path, frame):
-        took, fit = best(lambda: mvn.distributed.fit(source, group_by="g", progress=False), 4, 8)
+        took, fit = best(lambda: mvn.distributed.fit(source, group_by="g", progress=False), 4, 5)
         np.testing.assert_allclose(fit.cov().sum(), expected.to_numpy().sum(), 1e-8)
         seconds.append(took)
     row(workload.name, peer, *seconds, *(peer / took for took in seconds))

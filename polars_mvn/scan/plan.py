@@ -19,8 +19,9 @@ from polars_mvn.state.stored import PANDAS_INDEX
 Missing = Literal["drop", "raise"]
 # Enough values that the Python around each batch costs little, few enough to stay in cache.
 BATCH_VALUES = 1 << 21
-# Below the least, merging a wide batch's p² values would rival computing them.
 LEAST_ROWS, MOST_ROWS = 1 << 12, 1 << 18
+# Wide rows get longer batches, since each batch's p² values must be merged.
+WIDE_VALUES, WIDE_ROWS = 1 << 23, 1 << 14
 # The width to assume for a List, until its first value shows.
 LIST_WIDTH = 256
 # What pandas and R call the row labels that they write to a file.
@@ -103,10 +104,10 @@ class Plan:
     def request(self) -> Request:
         numbers = [column.slot for column in (*self.measured, *filter(None, [self.weight]))]
         keys = [key.slot for key in self.keys]
-        inputs = set(self.inputs or ())
+        inputs, wide = set(self.inputs or ()), min(WIDE_VALUES // self.width, WIDE_ROWS)
         return Request(
             columns=tuple(dict.fromkeys(numbers + keys)),
-            rows=min(max(BATCH_VALUES // self.width, LEAST_ROWS), MOST_ROWS),
+            rows=min(max(BATCH_VALUES // self.width, wide, LEAST_ROWS), MOST_ROWS),
             coded=frozenset(keys) - set(numbers) - inputs,
             measured=frozenset(numbers) - set(keys) - inputs,
             sampled=self.suspects or (),

@@ -189,3 +189,8 @@ def test_invariance(name):
     ] * (name in ANY_MAP)
     for rows in changed:
         close(statistic(frame(rows, g=data["g"]).mvn.fit(group_by="g")), expected)
+
+
+def test_box_m_f_form_matches_statsmodels(by_species):
+    # From statsmodels' `test_cov_oneway`, in the case of Box's F that it gets right.
+    close(by_species.box_m(method="f")[["f", "df2"]], [[FVAL]])

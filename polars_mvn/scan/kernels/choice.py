@@ -3,7 +3,7 @@
 from polars_mvn.scan.batch import Batch
 
 # Past this width, BLAS multiplies faster than the compiled loops, if groups are long enough.
-NARROW, LONG_GROUP = 160, 64
+NARROW, LONG_GROUP = 512, 64
 # A smaller batch does not repay setting up tables and records.
 LEAST_VALUES = 1 << 15
 # About what loading Numba and the cached kernels takes.
