@@ -10,10 +10,9 @@ from benchmarks.workloads import M, Workload
 
 
 def compare(workload):
-    frame = dd.read_parquet(path := workload.path(), split_row_groups=10)
-    # Dask's optimiser fails on `groupby.cov` straight after `read_parquet`.
-    plain = dd.from_delayed(frame.to_delayed(), frame.head(0), verify_meta=False)
-    peer, expected = best(lambda: plain.groupby("g").cov().compute(), 2, 6)
+    frame = dd.read_parquet(path := workload.path(), split_row_groups=2)
+    # Left to choose `split_out` for many partitions, Dask fails.
+    peer, expected = best(lambda: frame.groupby("g").cov(split_out=1).compute(), 2, 6)
     seconds = []
     for source in (path, frame):
         took, fit = best(lambda: mvn.distributed.fit(source, group_by="g", progress=False), 4, 5)
@@ -39,5 +38,6 @@ def main():
         "dashboard_address": None,
     }
     with LocalCluster(**options) as cluster, Client(cluster):
-        for workload in (Workload(20 * M, 8, 100), Workload(5 * M, 32, 100)):
+        # At 20M × 8, `groupby.cov` killed the workers of a machine with 24 GiB.
+        for workload in (Workload(2 * M, 8, 100), Workload(M, 16, 100)):
             compare(workload)

@@ -33,7 +33,7 @@ class Workload:
         return ", ".join(
             [
                 f"{short(self.rows)} × {self.p:,}",
-                f"{short(self.groups)} groups",
+                f"{short(self.groups)} groups" if self.keys else "no keys",
                 *notes,
                 self.stored,
             ]

@@ -72,11 +72,11 @@ def describe_singular(columns: tuple[str, ...], spread: Spread) -> str:
 def _too_few(state: State, groups: Ints, label: str) -> str:
     n, p = state.moments.n[groups], state.moments.p
     sizes = ", ".join(map(str, n[:12])) + ", ..." * (len(n) > 12)
-    found = f"too few rows or groups in {label}, with n = {sizes or 0} for p = {p} columns."
+    found = f"too few rows in {label}, with n = {sizes or 0} for p = {p} columns."
     if len(n) > 1 and n.min() <= p:
         return f"{found} The smallest is {state.label(groups[n.argmin()])}."
     if len(n) == 1 and n[0] > p + 1:
-        return f"{found} There is no second group to compare with."
+        return f"there is no second group to compare with in {label}."
     return f"{found} Use more rows, or fewer columns or terms."
 
 

@@ -193,4 +193,4 @@ def test_invariance(name):
 
 def test_box_m_f_form_matches_statsmodels(by_species):
     # From statsmodels' `test_cov_oneway`, in the case of Box's F that it gets right.
-    close(by_species.box_m(method="f")[["f", "df2"]], [[FVAL]])
+    close(by_species.box_m(method="f")[["f", "df2"]], [[7.045261695711892, 77566.75126903554]])

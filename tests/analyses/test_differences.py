@@ -79,3 +79,13 @@ def test_a_variable_that_cannot_answer_leaves_the_others():
     )
     with pytest.raises(mvn.InputError, match="more than once"):
         data.mvn.fit(group_by="g").differences(0, ratios={"x": ("x", "y")})
+
+
+def test_with_equal_sizes_and_scatters_separate_is_the_pooled_analysis():
+    rows = np.random.default_rng(0).normal(size=(9, 3))
+    fit = grouped(a=rows, b=rows + np.array([1, 2, 0.5])).mvn.fit(group_by="g")
+    for ask, fields in [
+        (lambda **options: fit.differences("a", covariates="z", **options), ["std_error", "df2"]),
+        (lambda **options: fit.hotelling_two_sample("a", "b", **options), ["t2", "df2", "d2"]),
+    ]:
+        close(ask(covariance="separate")[fields], ask(covariance="pooled")[fields].to_numpy())

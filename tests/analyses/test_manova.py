@@ -89,6 +89,8 @@ def test_repeated_measures_and_mauchly_match_r(days):
     close(found.filter(method="uncorrected")[["f", "p_value"]], R["univariate"], 1e-8)
     close(found.filter(method="greenhouse_geisser")[["epsilon", "p_value"]], corrected[:, :2], 1e-8)
     close(found.filter(method="huynh_feldt")[["epsilon", "p_value"]], corrected[:, 2:], 1e-8)
+    odds = found["f"] * found["df1"] / found["df2"]
+    close(found["effect_size"], odds / (1 + odds))
     mauchly = days.mauchly(covariance="pooled")
     close(
         mauchly[["statistic", "p_value", "greenhouse_geisser", "huynh_feldt"]],
