@@ -38,6 +38,5 @@ def main():
         "dashboard_address": None,
     }
     with LocalCluster(**options) as cluster, Client(cluster):
-        # At 20M × 8, `groupby.cov` killed the workers of a machine with 24 GiB.
-        for workload in (Workload(2 * M, 8, 100), Workload(M, 16, 100)):
-            compare(workload)
+        # `groupby.cov` loses its workers at 20M rows, and raises at 16 columns.
+        compare(Workload(2 * M, 8, 100))

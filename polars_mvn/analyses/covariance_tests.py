@@ -13,6 +13,7 @@ from polars_mvn.analyses.arguments import Contrast, contrast_weights, covariance
 from polars_mvn.analyses.units import Covariance, Units
 from polars_mvn.core import structure as formulas
 from polars_mvn.core.arrays import Array, blockwise
+from polars_mvn.core.spread import Spread
 from polars_mvn.core.status import answered, worst_by
 from polars_mvn.core.tails import chi2_tail, f_tail
 from polars_mvn.errors import InputError, check_choice
@@ -31,19 +32,12 @@ def box_m(state: State, method: Literal["chi2", "f"], within: Selection | None) 
     strata, spread, p = Strata.of(state, within), state.moments.spread, len(state.columns)
     strata.require_levels()
 
-    def work(rows: slice) -> dict[str, Array]:
-        factor = spread.take(rows).divided(spread.dof[rows]).factor()
-        return {"log_det": factor.log_det, "status": factor.status}
-
-    own, used = blockwise(work, len(state), p * p), strata.occupied
-    pooled, total = (
-        strata.pooled.divided(strata.pooled.dof).factor(),
-        strata.pooled.dof.astype(float),
-    )
+    own, pooled = _log_dets(spread), _log_dets(strata.pooled)
+    used, total = strata.occupied, strata.pooled.dof.astype(float)
     status = np.maximum(strata.comparable, worst_by(own["status"] * used, strata.ids, len(strata)))
     with np.errstate(all="ignore"):
         terms = (
-            spread.dof * (pooled.log_det[strata.ids] - own["log_det"]),
+            spread.dof * (pooled["log_det"][strata.ids] - own["log_det"]),
             1 / spread.dof,
             spread.dof**-2.0,
         )
@@ -56,7 +50,7 @@ def box_m(state: State, method: Literal["chi2", "f"], within: Selection | None) 
         if method == "chi2"
         else f_tail(fields["f"], fields["df1"], fields["df2"])
     )
-    require_stratum("Box's M", strata, status := np.maximum(status, pooled.status))
+    require_stratum("Box's M", strata, status := np.maximum(status, pooled["status"]))
     return result_frame(
         strata.keys, {"n": strata.n, "method": method, **answered(status, **fields, **tail)}
     )
@@ -102,6 +96,17 @@ def orthonormal(state: State, contrast: Contrast | None) -> State:
     names = tuple(element_name("contrast", i) for i in range(len(weights)))
     basis = np.linalg.inv(np.linalg.qr(weights.T, mode="r")).T
     return mapped(mapped(state, names, weights), names, basis)
+
+
+def _log_dets(spread: Spread) -> dict[str, Array]:
+    """log det S for each scatter matrix, and its status."""
+
+    def work(rows: slice) -> dict[str, Array]:
+        factor = spread.take(rows).factor()
+        log_det = factor.log_det - spread.p * np.log(spread.dof[rows])
+        return {"log_det": log_det, "status": factor.status}
+
+    return blockwise(work, len(spread.dof), 2 * spread.p**2)
 
 
 def _structure(state: State, structure: Any) -> tuple[State, str, formulas.Structure]:
