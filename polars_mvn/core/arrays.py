@@ -74,7 +74,10 @@ def segment_sum(values: Array, ids: Ints, size: int) -> Array:
 
     def add(runs: slice) -> dict[str, Array]:
         first, last = starts[runs.start], ends[runs.stop - 1]
-        return {"sum": np.add.reduceat(values[order[first:last]], starts[runs] - first, axis=0)}
+        sums = np.empty((runs.stop - runs.start, *values.shape[1:]), values.dtype)
+        for which, members in by_length(order[first:last], ends[runs] - starts[runs]):
+            sums[which] = np.einsum("km...->k...", values.take(members, axis=0))
+        return {"sum": sums}
 
     total = np.zeros((size, *values.shape[1:]), values.dtype)
     if len(ids):
