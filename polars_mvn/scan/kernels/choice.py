@@ -6,15 +6,15 @@ from polars_mvn.scan.batch import Batch
 NARROW, LONG_GROUP = 512, 64
 # A smaller batch does not repay setting up tables and records.
 LEAST_VALUES = 1 << 15
-# About what loading Numba and the cached kernels takes.
+# Loading Numba and the cached kernels takes two or three times this. The threshold is lower
+# because a process that fits once tends to fit again.
 LOADING_NANOSECONDS = 2e8
 
 
 class Ledger:
     """The time this process has lost for want of compiled code.
 
-    Once that would have paid for loading it, it is loaded; so a process never spends more
-    than about twice what it would have with foresight.
+    Once that reaches `LOADING_NANOSECONDS`, it is loaded. So many small jobs earn it too.
     """
 
     def __init__(self) -> None:
