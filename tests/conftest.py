@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import polars_mvn as mvn
+from polars_mvn.jit import ledger
 from polars_mvn.scan import plan
 from polars_mvn.scan.kernels import choice
 from tests.support import SIZE
@@ -21,8 +22,8 @@ settings.load_profile("seeded")
 def kernel(request, monkeypatch):
     """Send every batch, however small, through one kernel."""
     compiled = request.param == "compiled"
-    monkeypatch.setattr(choice.LEDGER, "lost", 0.0)
-    monkeypatch.setattr(choice, "LOADING_NANOSECONDS", 0 if compiled else float("inf"))
+    monkeypatch.setattr(ledger.LEDGER, "lost", 0.0)
+    monkeypatch.setattr(ledger, "LOADING_NANOSECONDS", 0 if compiled else float("inf"))
     monkeypatch.setattr(choice, "LEAST_VALUES", 0)
     return request.param
 

@@ -63,13 +63,14 @@ def assert_scatter(found, exact, tolerance=1e-12):
     assert (np.abs(found - exact) <= tolerance * root[..., :, None] * root[..., None, :]).all()
 
 
-def assert_same_fit(found, expected):
+def assert_same_fit(found, expected, pooled_only=False):
     assert found.columns == expected.columns
     assert found.groups.rows() == expected.groups.rows()
     assert np.array_equal(found.n, expected.n)
     assert np.array_equal(found.n_dropped, expected.n_dropped)
     assert_allclose(found.mean, expected.mean, rtol=1e-13, atol=1e-13)
-    assert_scatter(found.scatter, expected.scatter)
+    name = "pooled_scatter" if pooled_only else "scatter"
+    assert_scatter(getattr(found, name), getattr(expected, name))
 
 
 def close(found, expected, tolerance=1e-9):

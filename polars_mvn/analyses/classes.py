@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from polars_mvn.analyses.answers import refuse
-from polars_mvn.analyses.laws import Laws, squared_length
+from polars_mvn.analyses.laws import Laws
 from polars_mvn.analyses.units import Covariance
 from polars_mvn.core.arrays import Array, Floats, Ints
 from polars_mvn.core.linalg import dot
@@ -19,6 +19,7 @@ from polars_mvn.core.status import Status
 from polars_mvn.errors import InputError, TooLargeError
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.deviations import deviations
+from polars_mvn.scan.projection import matrices_of, squared_length
 from polars_mvn.scan.rows import row_expression
 from polars_mvn.state.algebra import finite_array
 from polars_mvn.state.frames import labels, null_where, struct_of
@@ -100,7 +101,7 @@ class Classes:
                     costs = self._linear[0][classes] @ values[0].T + self._linear[1][classes, None]
                 else:
                     costs = squared_length(
-                        self.laws.whiteners(self.groups[classes]),
+                        matrices_of(self.laws.factor.whitener, self.groups[classes]),
                         values - self._offsets[classes, None],
                     )
                 yield classes, rows, costs + self.penalty[classes, None]

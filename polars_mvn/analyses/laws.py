@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,13 +12,9 @@ from polars_mvn.core.linalg import Factor
 from polars_mvn.core.spread import Shrinkage, check_shrinkage
 from polars_mvn.core.status import Codes, Status
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scan.deviations import deviations
-from polars_mvn.scan.kernels.choice import prefers_compiled_distances
+from polars_mvn.scan.projection import Projection
 from polars_mvn.state.keys import Group, matching
 from polars_mvn.state.state import State
-
-if TYPE_CHECKING:
-    from polars_mvn.scan.kernels.distances import Packed
 
 
 @dataclass(frozen=True)
@@ -82,25 +77,13 @@ class Laws:
 
     def distances(self, batch: Batch, ids: Array) -> Floats:
         """Each row's squared distance from group `ids`; NaN where that is negative."""
-        if prefers_compiled_distances(batch, len(self.status)):
-            d2 = self._packed.distances(batch, ids)
-        else:
-            d2, moments = np.zeros(len(batch)), self.state.moments
-            for groups, rows, values in deviations(batch, ids, moments.mean, moments.residual):
-                d2[rows] = squared_length(self.whiteners(groups), values).ravel()
+        d2: Floats = self._whitening.squares(batch, ids)[0]
         if np.isnan(d2.min()):
             # From an infinity times zero, or less another.
             d2[np.isnan(d2)] = np.inf
         if ids.min() < 0:
             d2[ids < 0] = np.nan
         return d2
-
-    def whiteners(self, groups: Ints) -> Floats:
-        """(k, p, p), or (1, p, p) without a copy if the groups share one."""
-        at = self.units[groups]
-        return (
-            self.factor.whitener[at[0], None] if (at == at[0]).all() else self.factor.whitener[at]
-        )
 
     @cached_property
     def _failing(self) -> Array | None:
@@ -109,15 +92,5 @@ class Laws:
         return np.append(ids, -1).astype(np.int32) if self.status.any() else None
 
     @cached_property
-    def _packed(self) -> "Packed":
-        from polars_mvn.scan.kernels.distances import Packed
-
-        moments = self.state.moments
-        return Packed(moments.mean, moments.residual, self.factor.whitener)
-
-
-def squared_length(whiteners: Floats, values: Floats) -> Floats:
-    """|M·d|² (k, rows) for whiteners M (k, p, p) and deviations (k, rows, p)."""
-    white = whiteners @ values.swapaxes(1, 2)
-    total: Floats = np.einsum("kjr,kjr->kr", white, white)
-    return total
+    def _whitening(self) -> Projection:
+        return Projection(self.state.moments, self.factor.whitener, summed=True)

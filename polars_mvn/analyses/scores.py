@@ -12,15 +12,15 @@ from polars_mvn.analyses.classes import Classes
 from polars_mvn.analyses.laws import Laws
 from polars_mvn.analyses.units import Covariance
 from polars_mvn.core import outliers
-from polars_mvn.core.arrays import Array, diagonal
+from polars_mvn.core.arrays import Array, blockwise, diagonal
 from polars_mvn.core.likelihood import normal_log_likelihood
 from polars_mvn.core.outliers import RowKind
 from polars_mvn.core.spread import Shrinkage
 from polars_mvn.core.status import answered
 from polars_mvn.errors import InputError, check_choice, check_probability
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scan.deviations import deviations
 from polars_mvn.scan.lookup import Lookup
+from polars_mvn.scan.projection import Projection
 from polars_mvn.scan.rows import row_expression
 from polars_mvn.state.frames import floats, result_frame, struct_of
 from polars_mvn.state.keys import Group
@@ -77,16 +77,17 @@ def control_limit(
 
 def contributions(state: State, to: Group, covariance: Covariance, shrinkage: Shrinkage) -> pl.Expr:
     laws = _laws("contributions", state, to, covariance, shrinkage)
-    moments, precision = laws.state.moments, laws.factor.inverse()
-    # Row j of the precision, so scaled, gives x_j's residual on the rest over its deviation.
-    standardised = precision / np.sqrt(diagonal(precision))[:, :, None]
+
+    def standardised(rows: slice) -> dict[str, Array]:
+        # Row j of the precision, so scaled, gives x_j's residual on the rest over its deviation.
+        precision = laws.factor.take(rows).inverse()
+        return {"matrix": precision / np.sqrt(diagonal(precision))[:, :, None]}
+
+    matrices = blockwise(standardised, len(laws.factor.status), laws.p**2)["matrix"]
+    residuals = Projection(laws.state.moments, matrices, summed=False)
 
     def compute(batch: Batch, ids: Array) -> pl.Series:
-        squares = np.full((laws.p, len(batch)), np.nan)
-        for groups, rows, values in deviations(batch, ids, moments.mean, moments.residual):
-            residuals = standardised[laws.units[groups]] @ values.swapaxes(1, 2)
-            squares[:, rows] = np.square(residuals.swapaxes(0, 1)).reshape(laws.p, -1)
-        return struct_of(state.columns, squares, ids < 0)
+        return struct_of(state.columns, residuals.squares(batch, ids), ids < 0)
 
     return _scores(
         "contributions", laws, to, compute, pl.Struct(dict.fromkeys(state.columns, pl.Float64))

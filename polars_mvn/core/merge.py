@@ -56,6 +56,16 @@ def absorb(into: Moments, at: Ints, take: Callable[[Ints], Moments], rows: Ints)
                 into.scatter[...] += scatter
 
 
+def absorb_all(into: Moments, at: Ints, moments: Moments) -> None:
+    """Merge `moments`, and any pooled scatter with them, into the distinct positions `at`."""
+    # In the order of the result, which is then written in sequence.
+    order = np.argsort(at)
+    absorb(into, at[order], moments.take, order)
+    if into.pooled_only:
+        with np.errstate(all="ignore"):
+            into.scatter[...] += moments.scatter
+
+
 def merge_by(moments: Moments, ids: Ints) -> Moments:
     """Merge the groups that share an id, as a tree. `ids` (G,) must use all of 0 to its max."""
     order = np.argsort(ids, kind="stable")

@@ -58,6 +58,11 @@ class Moments:
         return values_per_group(self.p, pooled_only=self.pooled_only)
 
     @property
+    def size(self) -> int:
+        """The number of values kept in all."""
+        return sum(values.size for values in vars(self).values())
+
+    @property
     def spread(self) -> Spread:
         return Spread(self.scatter, self.noise, np.maximum(self.n - 1, 0))
 

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.core.arrays import Array
+from polars_mvn.jit.ledger import LEDGER
 from polars_mvn.scan.batch import Batch, Key
-from polars_mvn.scan.kernels.choice import LEDGER
 from polars_mvn.state.keys import aligned, positions
 
 if TYPE_CHECKING:

@@ -1,14 +1,14 @@
 """Merging keyed moments whose groups need not line up."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Floats, Ints
 from polars_mvn.core.memory import require_memory
-from polars_mvn.core.merge import absorb
+from polars_mvn.core.merge import absorb_all
 from polars_mvn.core.moments import Moments, values_per_group
 from polars_mvn.errors import InputError, TooLargeError, listing
 from polars_mvn.state.keys import aligned, index
@@ -16,55 +16,52 @@ from polars_mvn.state.state import State
 
 # Counts pass through float64, which holds whole numbers exactly up to here.
 MOST_ROWS = 2**53
+# A pile is merged once it has this many parts, or they hold as much as the total so far.
+MOST_PARTS, LEAST_VALUES = 64, 1 << 20
 
 
-@dataclass(frozen=True)
-class Part:
-    """Groups with distinct keys in any order, whose moments are produced a block at a time.
-
-    `pooled` (p, p) is scatter that belongs to no one group, in a pooled-only fit. `whole` is
-    all the moments, if they exist already; the keys are then sorted.
-    """
+class Part(NamedTuple):
+    """Groups with distinct, sorted keys."""
 
     keys: pl.DataFrame
-    size: int
-    take: Callable[[Ints], Moments]
-    pooled: Floats | None = None
-    whole: Moments | None = None
-
-    @classmethod
-    def of(cls, keys: pl.DataFrame, moments: Moments) -> "Part":
-        return cls(
-            keys,
-            len(moments),
-            moments.take,
-            moments.scatter if moments.pooled_only else None,
-            moments,
-        )
+    moments: Moments
 
 
-def combine(parts: Sequence[Part], p: int) -> tuple[pl.DataFrame, Moments]:
-    """The sorted keys of all `parts`, and the merged moments of each."""
-    if len(parts) == 1 and parts[0].whole is not None:
-        return parts[0].keys, parts[0].whole
-    sizes = [part.size for part in parts]
-    frames = aligned([part.keys for part in parts])
-    keys, ids = index(pl.concat(frames) if len(frames) > 1 else frames[0], sum(sizes))
-    size, pooled_only = keys.height if keys.width else 1, parts[0].pooled is not None
-    require_state_memory(size, p, pooled_only=pooled_only)
-    total = Moments.zeros(size, p, pooled_only=pooled_only)
-    places: list[Ints] = np.split(ids, np.cumsum(sizes[:-1], dtype=np.int64))
-    for part, at in zip(parts, places, strict=True):
-        # In the order of the result, which is then written in sequence.
-        rows = np.full(size, -1)
-        rows[at] = np.arange(part.size)
-        at = np.flatnonzero(rows >= 0)
-        absorb(total, at, part.take, rows[at])
-        if part.pooled is not None:
-            with np.errstate(all="ignore"):
-                total.scatter[...] += part.pooled
+class Pile:
+    """Parts from any thread, which are merged before they hold much more than their total would."""
+
+    def __init__(self) -> None:
+        self._parts: list[Part] = []
+        self._merging = threading.Lock()
+
+    def add(self, part: Part) -> int:
+        """Returns a number of groups that the total will have at least."""
+        with self._merging:
+            self._parts.append(part)
+            total, *rest = (moments.size for _, moments in self._parts)
+            if len(rest) >= MOST_PARTS or sum(rest) >= max(total, LEAST_VALUES):
+                self._parts = [combine(self._parts)]
+            return len(self._parts[0].moments)
+
+    def total(self) -> Part | None:
+        """All that was added, if anything was. It leaves the pile empty."""
+        parts, self._parts = self._parts, []
+        return combine(parts) if parts else None
+
+
+def combine(parts: Sequence[Part]) -> Part:
+    """The keys of all `parts`, and the merged moments of each."""
+    if len(parts) == 1:
+        return parts[0]
+    sizes, first = [len(moments) for _, moments in parts], parts[0].moments
+    keys, ids = index(pl.concat(aligned([part.keys for part in parts])), sum(sizes))
+    size = keys.height if keys.width else 1
+    require_state_memory(size, first.p, pooled_only=first.pooled_only)
+    total = Moments.zeros(size, first.p, pooled_only=first.pooled_only)
+    for (_, moments), at in zip(parts, np.split(ids, np.cumsum(sizes[:-1])), strict=True):
+        absorb_all(total, at, moments)
     require_countable(total.n.sum(dtype=float))
-    return keys, total
+    return Part(keys, total)
 
 
 def merge_states(states: Sequence[State]) -> State:
@@ -77,8 +74,8 @@ def merge_states(states: Sequence[State]) -> State:
             raise InputError("Cannot merge a fit made with pooled_only=True and one made without.")
         if other.windowed:
             raise InputError("Cannot merge rolling windows. Merge first, then call rolling.")
-    parts = [Part.of(state.keys, state.select(first.columns).moments) for state in states]
-    keys, moments = combine(parts, len(first.columns))
+    parts = [Part(state.keys, state.select(first.columns).moments) for state in states]
+    keys, moments = combine(parts)
     return State(keys, first.columns, moments)
 
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import polars_mvn as mvn
-from polars_mvn.scan import summary
-from polars_mvn.scan.kernels import choice, compiled, tables
+from polars_mvn.jit import ledger
+from polars_mvn.scan.kernels import blocks, choice, compiled, words
 from tests.support import A, B, assert_same_fit, assert_scatter, close, exact_moments, frame, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars_mvn.DroppedRowsWarning")
@@ -92,8 +92,9 @@ def test_one_hot_columns_stay_singular_over_millions_of_rows(kernel, groups):
 
 @pytest.mark.parametrize("pooled_only", [False, True])
 @pytest.mark.parametrize("p", [5, 520])
-def test_draining_and_retiring_accumulators_loses_nothing(
-    kernel, batch_rows, monkeypatch, pooled_only, p
+@pytest.mark.parametrize("stripe_values", [1, 10**6])
+def test_draining_deep_records_loses_nothing(
+    kernel, batch_rows, monkeypatch, pooled_only, p, stripe_values
 ):
     data = sample(2, [3000, 40, 1, 700], p)
     expected = sum(
@@ -101,12 +102,66 @@ def test_draining_and_retiring_accumulators_loses_nothing(
         for x in (part.drop("g").to_numpy() for part in data.partition_by("g"))
     )
     batch_rows(100)
-    monkeypatch.setattr(compiled, "MOST_DEPTH", 6)
-    monkeypatch.setattr(summary, "BYTES_PER_THREAD", 1)
+    monkeypatch.setattr(compiled, "MOST_DEPTH", 2)
+    monkeypatch.setattr(compiled, "STRIPE_VALUES", stripe_values)
+    monkeypatch.setattr(blocks, "PANEL_VALUES", 1)
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 5)
     fit = mvn.fit(data, group_by="g", pooled_only=pooled_only)
     assert fit.n.tolist() == [3000, 40, 1, 700]
     assert_scatter(fit.pooled_scatter, expected)
+
+
+@pytest.mark.parametrize("pooled_only", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("order", ["random", "sorted", "skewed"])
+def test_threads_that_share_keys_and_records_lose_nothing(
+    batch_rows, monkeypatch, order, weighted, pooled_only
+):
+    rng, rows = np.random.default_rng(4), 120_000
+    g = rng.zipf(1.3, rows) % 9000 if order == "skewed" else rng.integers(0, 9000, rows)
+    x = rng.normal(size=(rows, 5)) + 100
+    x[rng.random(rows) < 0.03, 2] = np.nan
+    data = frame(x, g=np.sort(g) if order == "sorted" else g, weight=rng.integers(1, 50, rows))
+    data = data.with_columns(h=pl.format("t{}", pl.col("g") % 700), g=pl.col("g") // 700)
+
+    def fitted(lost):
+        monkeypatch.setattr(ledger.LEDGER, "lost", lost)
+        return data.mvn.fit(
+            data.columns[:5],
+            group_by=["g", "h"],
+            fweights="weight" if weighted else None,
+            pooled_only=pooled_only,
+        )
+
+    expected = fitted(-float("inf"))
+    batch_rows(1501)
+    monkeypatch.setattr(choice, "LEAST_VALUES", 0)
+    monkeypatch.setattr(compiled, "STRIPE_VALUES", 5000)
+    monkeypatch.setattr(compiled, "PANEL_VALUES", 1)
+    monkeypatch.setattr(compiled, "MOST_DEPTH", 8)
+    monkeypatch.setattr(blocks, "PANEL_VALUES", 1)
+    monkeypatch.setattr(pl, "thread_pool_size", lambda: 6)
+    assert_same_fit(fitted(float("inf")), expected, pooled_only)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 1027])
+@pytest.mark.parametrize("length", [2, 5, 11])
+def test_any_mix_of_dtypes_and_embeddings_reads_as_its_values(kernel, rows, length):
+    rng = np.random.default_rng(rows)
+    parts = {
+        "a": rng.integers(-(2**45), 2**45, rows),
+        "b": rng.normal(size=(rows, length)).astype(np.float32),
+        "c": rng.integers(-(2**31), 2**31, rows, np.int32),
+        "d": rng.integers(-(2**40), 2**40, (rows, length)),
+        "e": rng.normal(size=rows).astype(np.float32),
+        "f": rng.normal(size=rows),
+    }
+    x, fit = (
+        np.column_stack([part.astype(float) for part in parts.values()]),
+        mvn.fit(pl.DataFrame(parts)),
+    )
+    assert np.all(np.abs(fit.mean - x.mean(axis=0)) <= 1e-14 * np.abs(x).max(axis=0))
+    assert_scatter(fit.scatter, (x - x.mean(axis=0)).T @ (x - x.mean(axis=0)))
 
 
 def test_keys_whose_hashes_collide_stay_apart(monkeypatch, batch_rows):
@@ -114,7 +169,7 @@ def test_keys_whose_hashes_collide_stay_apart(monkeypatch, batch_rows):
     expected = mvn.fit(data, group_by="g")
     scores = data.select(expected.mahalanobis_squared())
     batch_rows(20)
-    monkeypatch.setattr(choice.LEDGER, "lost", float("inf"))
+    monkeypatch.setattr(ledger.LEDGER, "lost", float("inf"))
     monkeypatch.setattr(choice, "LEAST_VALUES", 0)
     monkeypatch.setattr(pl.Series, "hash", lambda self: pl.zeros(len(self), pl.UInt64, eager=True))
     assert_same_fit(mvn.fit(data, group_by="g"), expected)
@@ -123,7 +178,7 @@ def test_keys_whose_hashes_collide_stay_apart(monkeypatch, batch_rows):
 
 def test_tables_grow_past_the_cache(kernel, batch_rows):
     batch_rows(5000)
-    keys = np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 3 * tables.CACHED)
+    keys = np.random.default_rng(0).integers(-(2**63), 2**63 - 1, words.CACHED)
     fit = mvn.fit(frame(np.repeat(B, len(keys), axis=0), g=np.tile(keys, 4)), group_by="g")
     assert np.array_equal(fit.groups["g"], np.sort(keys))
     assert_scatter(fit.scatter, A)

@@ -176,8 +176,8 @@ def test_it_compiles_where_no_cache_can_be_written(tmp_path):
     (blocked := tmp_path / "home").touch()
     code = """
 import sys, numpy as np, polars as pl, polars_mvn as mvn
-from polars_mvn.scan.kernels import choice
-choice.LEDGER.lost = float("inf")
+from polars_mvn.jit import ledger
+ledger.LEDGER.lost = float("inf")
 print(mvn.fit(pl.DataFrame({"x": np.arange(100_001.0)})).mean[0], "numba" in sys.modules)
 """
     env = {k: v for k, v in os.environ.items() if k not in ("NUMBA_CACHE_DIR", "PYTHONPATH")}

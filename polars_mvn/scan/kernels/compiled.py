@@ -1,111 +1,197 @@
-"""The compiled kernel: each row is added to its group's record, in place."""
+"""The compiled kernel: each row is added to its group's record, in place.
 
+Records are kept in stripes of consecutive ids. Each thread has its own copy of the first stripe,
+so with few groups threads never meet. They share the others, one thread to a stripe at a time, so
+with many groups memory does not grow with the threads.
+"""
+
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import polars as pl
 
-from polars_mvn.core.arrays import Floats, Ints, outer
-from polars_mvn.core.exact import two_sum
+from polars_mvn.core.arrays import BLOCK_VALUES, Array, Floats, Ints, each_block
+from polars_mvn.core.merge import absorb_all
 from polars_mvn.core.moments import Moments
+from polars_mvn.core.threads import thread_count
+from polars_mvn.jit.lanes import LANES
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scan.kernels.blocks import Space
-from polars_mvn.scan.kernels.loops import DEPTH, DROPPED, HEADER, TILE, N, accumulate
-from polars_mvn.scan.kernels.machine import LANES
-from polars_mvn.scan.kernels.panel import aligned_zeros, describe, padded
+from polars_mvn.scan.kernels.blocks import LEAST_TALLY, PRESENT, Space, block_rows
+from polars_mvn.scan.kernels.loops import STAGGER, add_groups, take_in
+from polars_mvn.scan.kernels.panel import aligned, describe, padded
+from polars_mvn.scan.kernels.records import DEPTH, HEADER, means_share, products, unpack
 from polars_mvn.scan.kernels.tables import GroupIds
-from polars_mvn.state.combine import Part
+from polars_mvn.state.combine import Part, Pile, require_countable
+from polars_mvn.state.keys import index
 
-# A record is emptied after this many additions in sequence, before their rounding adds up.
+STRIPE_VALUES = 1 << 20
+# A run of rows is summed in sequence before it joins a record, and should fit the first cache.
+RUN_VALUES, LEAST_RUN, MOST_RUN = 1 << 12, 192, 1024
+# A record is emptied after this many runs, before their rounding adds up.
 MOST_DEPTH = 2048
+# A panel may always have this many values; beyond that, all together match the records.
+PANEL_VALUES = 1 << 20
 _NONE = np.empty(0)
 
 
-class Accumulator:
-    """Sums over the batches that one thread at a time gives it."""
+class Sums:
+    """The records of one scan. Any thread may add to them."""
 
     def __init__(self, first: Batch, *, pooled_only: bool) -> None:
-        self._p, self._width, self._groups = first.p, padded(first.p), GroupIds(first.keys)
-        tiles = TILE * (self._width // LANES) * (self._width // LANES + 1) // 2
-        self._size = HEADER + 2 * self._width + tiles * (not pooled_only)
-        self._pooled = np.zeros(tiles) if pooled_only else None
-        self._used, self._records = 0, np.zeros(0)
-        self._space: Space | None = None
-        # Where entry (i, j) of a matrix lies among the tiles.
-        j = np.arange(self._p)
-        row, column = np.maximum.outer(j, j), np.minimum.outer(j, j)
-        tile = (row // LANES) * (row // LANES + 1) // 2 + column // LANES
-        self._entries = tile * TILE + row % LANES * LANES + column % LANES
+        self.p, self.width, self.pooled_only = first.p, padded(first.p), pooled_only
+        self.pairs = products(self.p).pairs
+        self.size = HEADER + 2 * self.width + len(self.pairs) * (not pooled_only)
+        self.stripe = max(STRIPE_VALUES // self.size, 1)
+        self.panel_share = self.size / thread_count()
+        self._groups, self._drained = GroupIds(first.keys), Pile()
+        self._workers: dict[int, _Worker] = {}
+        self._stripes: dict[int, tuple[Any, Floats]] = {}
 
-    @property
-    def nbytes(self) -> int:
-        return self._table().nbytes
-
-    def add(self, batch: Batch, require_room: Callable[[int], None]) -> tuple[int, Part | None]:
-        """Take in a batch, stopping early if it turns out to need screening.
-
-        Returns the rows taken, and any groups that are now too deep to keep adding to.
-        """
+    def add(self, batch: Batch, require_room: Callable[[int], None]) -> int:
+        """Take in a batch, and say how many rows: fewer if it turns out to need screening."""
         ids = self._groups.ids(batch.keys, len(batch), grow=True)
-        if (groups := len(self._groups)) > self._used:
-            require_room(groups)
-        if groups * self._size > len(self._records):
-            # Spare records cost no memory until they are written.
-            old, self._records = self._table().ravel(), aligned_zeros(2 * groups * self._size)
-            self._records[: len(old)] = old
-            del old
-        self._used, self._space = (
-            groups,
-            Space.fitting(self._space, groups, self._width, len(batch)),
-        )
-        pooled = _NONE if self._pooled is None else np.zeros_like(self._pooled)
-        done, deepest = accumulate(
-            describe(batch.columns),
-            batch.screen is not None,
-            ids,
-            (_NONE if batch.gaps is None else batch.gaps).view(np.uint8),
-            _NONE if batch.weights is None else batch.weights,
-            self._records,
-            self._size,
-            pooled,
-            np.empty(2 * self._width),
-            *self._space,
-        )
-        if self._pooled is not None:
-            self._pooled += pooled
-        if deepest < MOST_DEPTH:
-            return done, None
-        records = self._table()
+        require_room(groups := len(self._groups))
+        if (me := threading.get_ident()) not in self._workers:
+            self._workers[me] = _Worker(self, weighted=batch.weights is not None)
+        return self._workers[me].add(batch, ids, groups)
+
+    def shared(self, number: int) -> tuple[Any, Floats]:
+        """The lock and records of a stripe after the first."""
+        if number not in self._stripes:
+            self._stripes.setdefault(number, (threading.Lock(), self.zeros(self.stripe)))
+        return self._stripes[number]
+
+    def zeros(self, groups: int) -> Floats:
+        return aligned(groups * self.size).reshape(groups, self.size)
+
+    def drain(self, records: Floats, base: int) -> None:
+        """Empty those of a stripe's records that are becoming too deep to add to."""
         deep = np.flatnonzero(records[:, DEPTH] >= MOST_DEPTH // 2)
-        part = self._part(deep, records[deep])
+        self._drained.add(Part(pl.DataFrame({"id": base + deep}), self._moments(records[deep])))
         records[deep] = 0
-        return done, part
 
-    def finish(self) -> Part:
-        records = self._table()
-        return self._part(np.arange(len(records)), records)
+    def finish(self) -> Part | None:
+        """None if no batch was taken."""
+        workers, groups = list(self._workers.values()), len(self._groups)
+        if not workers:
+            return None
+        each_block(lambda one: workers[one.start].flush(), len(workers), BLOCK_VALUES)
+        keys, at = index(self._groups.keys(), groups)
+        total = Moments.zeros(groups, self.p, pooled_only=self.pooled_only)
+        stripes = [(0, workers[0].records), *((k, v) for k, (_, v) in self._stripes.items())]
+        self._stripes.clear()
 
-    def _table(self) -> Floats:
-        return self._records.reshape(-1, self._size)[: self._used]
+        def write(one: slice) -> Floats | None:
+            (number, records), stripes[one.start] = stripes[one.start], (0, _NONE)
+            places = at[number * self.stripe :][: len(records)]
+            unpack(records := records[: len(places)], places, total)
+            return means_share(records, self.p) if self.pooled_only else None
 
-    def _part(self, ids: Ints, records: Floats) -> Part:
-        """The moments in `records`, along with the pooled products so far."""
-        p, width, entries, pooled = self._p, self._width, self._entries, None
-        if self._pooled is not None:
-            pooled, self._pooled = self._pooled[entries], np.zeros_like(self._pooled)
+        with np.errstate(all="ignore"):
+            shares = each_block(write, len(stripes), BLOCK_VALUES)
+            if self.pooled_only:
+                summed = sum((worker.pooled for worker in workers), np.zeros(len(self.pairs)))
+                total.scatter[...] = summed[products(self.p).places] - sum(shares)  # type: ignore[arg-type]
+            for records in (worker.records[:groups] for worker in workers[1:]):
+                absorb_all(total, at[: len(records)], self._moments(records))
+            if drained := self._drained.total():
+                absorb_all(total, at[drained.keys["id"].to_numpy()], drained.moments)
+        for dropped in (worker.dropped[:groups] for worker in workers):
+            total.dropped[at[: len(dropped)]] += dropped.astype(np.int64)
+        require_countable(total.n.sum(dtype=float))
+        return Part(keys, total)
 
-        def take(rows: Ints) -> Moments:
-            block = records.take(rows, axis=0)
-            n, sums = block[:, N], block[:, HEADER + width :][:, :p].copy()
-            divisor = np.maximum(n, 1)[:, None]
-            mean, residual = two_sum(block[:, HEADER : HEADER + p], sums / divisor)
-            if pooled is None:
-                scatter = outer(sums, sums)
-                scatter /= -divisor[:, None]
-                scatter += block.take(HEADER + 2 * width + entries, axis=1)
-            else:
-                scaled = sums / np.sqrt(divisor)
-                scatter = -(scaled.T @ scaled)
-            counts = n.astype(np.int64), block[:, DROPPED].astype(np.int64)
-            return Moments(*counts, mean, residual, np.zeros_like(mean), scatter)
+    def _moments(self, records: Floats) -> Moments:
+        """With a pooled scatter, it lacks the products, which the workers keep."""
+        moments = Moments.zeros(len(records), self.p, pooled_only=self.pooled_only)
+        unpack(records, np.arange(len(records)), moments)
+        if self.pooled_only:
+            moments.scatter[...] = -means_share(records, self.p)
+        return moments
 
-        return Part(self._groups.keys(ids), len(records), take, pooled)
+
+class _Worker:
+    """One thread's first stripe, and the rows that it holds until they make a block."""
+
+    def __init__(self, sums: Sums, *, weighted: bool) -> None:
+        self._sums, self._weighted, width = sums, weighted, sums.width
+        self.records, self.dropped = sums.zeros(0), _NONE
+        self.pooled = np.zeros(len(sums.pairs) * sums.pooled_only)
+        pitch = LANES * min(max(RUN_VALUES // width, LEAST_RUN), MOST_RUN) + STAGGER
+        strips = aligned(width // LANES * pitch, np.empty).reshape(-1, pitch)
+        self._scratch = sums.pairs, strips, np.empty(2 * width)
+        self._space, self._weights = Space.of(0, 0, width), _NONE
+        self._held = self._block = 0
+
+    def add(self, batch: Batch, ids: Array, groups: int) -> int:
+        sums = self._sums
+        if (own := min(groups, sums.stripe)) > len(self.records):
+            old, self.records = self.records, sums.zeros(min(2 * own, sums.stripe))
+            self.records[: len(old)] = old
+        if batch.gaps is not None and groups > len(self.dropped):
+            self.dropped = np.append(self.dropped, np.zeros(groups))
+        # Rows that arrive in order of key meet few groups, however many there are.
+        span = int(ids.max() - ids.min()) + 1 if groups > 16 else groups
+        self._resize(groups, span if groups <= sums.stripe else max(span, sums.stripe))
+        gaps = (_NONE if batch.gaps is None else batch.gaps).view(np.uint8)
+        weights = _NONE if batch.weights is None else batch.weights
+        return self._take_in(describe(batch.columns), batch.screen is not None, ids, gaps, weights)
+
+    def flush(self) -> None:
+        """Add the rows that are held, and give up the space that held them."""
+        if self._held:
+            self._block, layout = self._held, np.empty((self._sums.width, 3), np.int64)
+            self._take_in(layout, False, _NONE.view(np.int32), _NONE.view(np.uint8), _NONE)
+        self._space, self._weights = Space.of(0, 0, self._sums.width), _NONE
+
+    def _resize(self, groups: int, span: int) -> None:
+        sums = self._sums
+        block = block_rows(span, sums.width, max(PANEL_VALUES, int(groups * sums.panel_share)))
+        if 2 * block > 3 * self._space.rows:
+            self.flush()
+            self._space = Space.of(groups, block, sums.width)
+            self._weights = np.empty(block * self._weighted)
+        if groups + LEAST_TALLY > len(self._space.tally):
+            self._space = self._space._replace(tally=np.empty(2 * groups + LEAST_TALLY, np.int32))
+        self._block = min(block, self._space.rows)
+
+    def _take_in(self, layout: Ints, wary: bool, ids: Array, gaps: Array, weights: Floats) -> int:
+        start, pending = 0, True
+        while pending:
+            start, self._held, pending, depth = take_in(
+                *(layout, wary, ids, gaps, weights, start, self._held, self._block),
+                self.dropped,
+                self.records,
+                pooled := np.zeros_like(self.pooled),
+                *self._scratch,
+                self._weights,
+                *self._space,
+            )
+            self._settle(self.records, 0, pooled, depth)
+            if pending:
+                self._add_by_stripe(self._space.work[PRESENT, :pending])
+        return start
+
+    def _add_by_stripe(self, present: Array) -> None:
+        sums = self._sums
+        bases = np.arange(0, present[-1] + sums.stripe + 1, sums.stripe, np.int32)
+        for number, (first, last) in enumerate(pairwise(np.searchsorted(present, bases).tolist())):
+            if first == last:
+                continue
+            lock, records = sums.shared(number) if number else (nullcontext(), self.records)
+            base, pooled = number * sums.stripe, np.zeros_like(self.pooled)
+            with lock:
+                depth = add_groups(
+                    first, last, base, records, pooled, *self._scratch, self._weights, *self._space
+                )
+                self._settle(records, base, pooled, depth)
+
+    def _settle(self, records: Floats, base: int, pooled: Floats, depth: float) -> None:
+        # Each call's pooled products start from zero, which keeps sums in sequence short.
+        self.pooled += pooled
+        if depth >= MOST_DEPTH:
+            self._sums.drain(records, base)

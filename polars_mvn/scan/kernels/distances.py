@@ -1,169 +1,232 @@
-"""Compiled squared distances.
+"""Compiled squares of M·(x − m), for each row x and its group's mean m and matrix M.
 
-A record holds a group's mean in two floats, then its triangular whitener in the order that it is
-read: for each four outputs, every input up to the last that they use.
+A record holds the mean in two floats, then M as a strip for each four outputs. If M is lower
+triangular, a strip stops at the last input that its outputs use.
 """
 
 import numpy as np
 
 from polars_mvn.core.arrays import Array, Floats, Ints, each_block
+from polars_mvn.jit.compiler import kernel
+from polars_mvn.jit.lanes import LANES, add, multiply, multiply_add, splat, subtract, total
+from polars_mvn.jit.memory import Pointer, load, load_across, offset, pointer, prefetch, store
+from polars_mvn.jit.tiles import MOST_TILES, TILE, put_tiles
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scan.kernels.blocks import SPACE, Space, fetch_ahead, sort_block
-from polars_mvn.scan.kernels.machine import (
-    LANES,
-    add,
-    get,
-    kernel,
-    load,
-    multiply,
-    multiply_add,
-    pack,
-    put,
-    splat,
-    store,
-    subtract,
-    total,
+from polars_mvn.scan.kernels.blocks import (
+    BOUNDS,
+    IDS,
+    ORDER,
+    PRESENT,
+    ROWS_AHEAD,
+    SPACE,
+    Space,
+    block_rows,
+    fetch_ahead,
+    sort_block,
 )
-from polars_mvn.scan.kernels.panel import aligned_zeros, describe, fill, padded
+from polars_mvn.scan.kernels.panel import aligned, describe, fill, fill_rows, padded, row_stride
 
+RUN = LANES * MOST_TILES
+# Fewer values than this are scored row by row.
+SHORT = 96
+MOST_PANEL_VALUES = 1 << 22
 _NONE = np.empty(0)
 
 
 class Packed:
-    """Means (G, p), with a whitener each or one for all. Safe to call from several threads."""
+    """Means (G, p), with a matrix each or one for all. Safe to call from several threads.
 
-    def __init__(self, mean: Floats, residual: Floats, whitener: Floats) -> None:
+    If `summed`, the matrices are lower triangular and a row's squares are added up.
+    """
+
+    def __init__(self, mean: Floats, residual: Floats, matrices: Floats, *, summed: bool) -> None:
         (size, p), width = mean.shape, padded(mean.shape[1])
-        bands = [
-            np.mgrid[: top + LANES, top : top + LANES].reshape(2, -1)
+        strips = [
+            np.mgrid[: top + LANES if summed else width, top : top + LANES].reshape(2, -1)
             for top in range(0, width, LANES)
         ]
-        j, i = np.hstack(bands)
+        j, i = np.hstack(strips)
         entries, inside = np.minimum(i, p - 1) * p + np.minimum(j, p - 1), (i < p) & (j < p)
-        flat, own = whitener.reshape(len(whitener), -1), len(whitener) > 1
-        self._shared = _NONE if own else flat[0, entries] * inside
-        self._records = aligned_zeros(size * (2 * width + len(i) * own)).reshape(size, -1)
-        self._width, self._idle = width, list[Space]()
+        flat, own = matrices.reshape(len(matrices), -1), len(matrices) > 1
+        self._shared = _NONE if own else aligned(len(i))
+        self._records = aligned(size * (2 * width + len(i) * own)).reshape(size, -1)
+        self._p, self._summed, self._idle = p, summed, list[Space]()
 
         def write(rows: slice) -> None:
-            self._records[rows, :p], self._records[rows, width : width + p] = (
-                mean[rows],
-                residual[rows],
-            )
+            self._records[rows, :p] = mean[rows]
+            self._records[rows, width : width + p] = residual[rows]
             if own:
                 self._records[rows, 2 * width :] = flat[rows].take(entries, axis=1) * inside
 
         each_block(write, size, self._records.shape[1])
+        if not own:
+            self._shared[:] = flat[0, entries] * inside
 
-    def distances(self, batch: Batch, ids: Array) -> Floats:
+    def squares(self, batch: Batch, ids: Array) -> Floats:
+        """(1, rows) if `summed`, otherwise (p, rows). Rows with the id −1 get any value."""
+        groups, width = len(self._records), padded(self._p)
+        block = min(block_rows(groups, width, MOST_PANEL_VALUES), len(batch))
         try:
-            old = self._idle.pop()
+            space = self._idle.pop()
         except IndexError:
-            old = None
-        space, out = (
-            Space.fitting(old, len(self._records), self._width, len(batch)),
-            np.empty(len(batch)),
-        )
-        _distances(
-            describe(batch.columns),
-            ids,
-            _NONE.view(np.uint8),
-            self._records,
-            self._shared,
-            out,
-            *space,
-        )
+            space = None
+        if space is None or space.rows < block:
+            space = Space.of(groups, block, width)
+        out = np.empty((1 if self._summed else self._p, len(batch)))
+        scratch = aligned(RUN * (width + 1) + MOST_TILES * TILE, np.empty)
+        layout, records = describe(batch.columns), self._records
+        _squares(layout, ids, self._summed, records, self._shared, scratch, out, *space)
         self._idle.append(space)
         return out
 
 
 @kernel()
-def _square(z: Floats) -> float:
-    return total(multiply(z, z))  # type: ignore[no-any-return]
+def _centre(
+    record: Pointer, width: int, a: Pointer, b: Pointer, c: Pointer, d: Pointer, strip: Pointer
+) -> None:
+    """Make a strip of four rows less their mean, with a vector for each column."""
+    for j in range(0, width, LANES):
+        columns = load_across(offset(a, j), offset(b, j), offset(c, j), offset(d, j))
+        for k in range(LANES):
+            x = subtract(columns[k], splat(record[j + k]))
+            store(strip, LANES * (j + k), subtract(x, splat(record[width + j + k])))
 
 
 @kernel()
-def _one(panel: Floats, row: int, width: int, tiles: Floats, at: int) -> float:
-    squares = splat(0.0)
-    for top in range(0, width, LANES):
-        a = b = splat(0.0)
-        j = row
-        while j <= row + top:
-            a = multiply_add(splat(get(panel, j)), load(tiles, at), a)
-            b = multiply_add(splat(get(panel, j + 1)), load(tiles, at + 4), b)
-            a = multiply_add(splat(get(panel, j + 2)), load(tiles, at + 8), a)
-            b = multiply_add(splat(get(panel, j + 3)), load(tiles, at + 12), b)
-            j, at = j + LANES, at + LANES * LANES
-        squares = multiply_add(add(a, b), add(a, b), squares)
+def _row(
+    record: Pointer, matrix: Pointer, width: int, summed: bool, row: Pointer, d: Pointer
+) -> float:
+    """Score one row of the panel. Unless `summed`, its squares replace it there."""
+    for j in range(0, width, LANES):
+        store(d, j, subtract(subtract(load(row, j), load(record, j)), load(record, width + j)))
+    squares, top = splat(0.0), 0
+    while top < width:
+        a, b, j = splat(0.0), splat(0.0), 0
+        while j < (top + LANES if summed else width):
+            a = multiply_add(splat(d[j]), load(matrix, 0), a)
+            b = multiply_add(splat(d[j + 1]), load(matrix, 4), b)
+            a = multiply_add(splat(d[j + 2]), load(matrix, 8), a)
+            b = multiply_add(splat(d[j + 3]), load(matrix, 12), b)
+            j, matrix = j + LANES, offset(matrix, TILE)
+        store(row, top, multiply(add(a, b), add(a, b)))
+        squares, top = add(squares, load(row, top)), top + LANES
     return total(squares)  # type: ignore[no-any-return]
 
 
 @kernel()
-def _fours(
-    panel: Floats, first: int, stop: int, width: int, tiles: Floats, at: int, out: Floats
+def _run(
+    record: Pointer,
+    matrix: Pointer,
+    width: int,
+    summed: bool,
+    panel: Pointer,
+    order: Pointer,
+    count: int,
+    scratch: Pointer,
+    out: Pointer,
 ) -> None:
-    """As `_one`, for rows in fours that share each load, and each band of the whitener."""
+    """Score up to `RUN` rows of the panel. Unless `summed`, their squares replace them there."""
+    strips, stride, last = (count + LANES - 1) // LANES, row_stride(width), count - 1
+    tiles = offset(scratch, RUN * width)
+    sums = offset(tiles, MOST_TILES * TILE)
+    for t in range(strips):
+        i = LANES * t
+        for k in range(LANES):
+            prefetch(panel, order[min(i + k, last) + ROWS_AHEAD] * stride)
+        a, b = offset(panel, order[i] * stride), offset(panel, order[min(i + 1, last)] * stride)
+        c, d = (
+            offset(panel, order[min(i + 2, last)] * stride),
+            offset(panel, order[min(i + 3, last)] * stride),
+        )
+        _centre(record, width, a, b, c, d, offset(scratch, i * width))
+        store(sums, i, splat(0.0))
     for top in range(0, width, LANES):
-        for i in range(first, stop, LANES):
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0.0)
-            k, tile = i * width, at
-            while k < i * width + top + LANES:
-                left, right = load(tiles, tile), load(tiles, tile + LANES)
-                a0 = multiply_add(splat(get(panel, k)), left, a0)
-                b0 = multiply_add(splat(get(panel, k + 1)), right, b0)
-                a1 = multiply_add(splat(get(panel, k + width)), left, a1)
-                b1 = multiply_add(splat(get(panel, k + width + 1)), right, b1)
-                a2 = multiply_add(splat(get(panel, k + 2 * width)), left, a2)
-                b2 = multiply_add(splat(get(panel, k + 2 * width + 1)), right, b2)
-                a3 = multiply_add(splat(get(panel, k + 3 * width)), left, a3)
-                b3 = multiply_add(splat(get(panel, k + 3 * width + 1)), right, b3)
-                k, tile = k + 2, tile + 2 * LANES
-            squares = pack(
-                _square(add(a0, b0)),
-                _square(add(a1, b1)),
-                _square(add(a2, b2)),
-                _square(add(a3, b3)),
-            )
-            store(out, i, add(load(out, i), squares) if top else squares)
-        at += LANES * (top + LANES)
+        length = top + LANES if summed else width
+        put_tiles(strips, matrix, scratch, LANES * width, length, tiles)
+        matrix = offset(matrix, LANES * length)
+        for t in range(strips):
+            tile = offset(tiles, TILE * t)
+            if summed:
+                squares = load(sums, LANES * t)
+                for k in range(LANES):
+                    squares = multiply_add(load(tile, LANES * k), load(tile, LANES * k), squares)
+                store(sums, LANES * t, squares)
+            else:
+                rows = load_across(tile, offset(tile, 4), offset(tile, 8), offset(tile, 12))
+                for k in range(LANES):
+                    store(
+                        panel,
+                        order[min(LANES * t + k, last)] * stride + top,
+                        multiply(rows[k], rows[k]),
+                    )
+    for i in range(count if summed else 0):
+        out[order[i]] = sums[i]
 
 
-@kernel(f"int64[2] const:int32[1] uint8[1] float64[2] float64[1] float64[1] {SPACE}")
-def _distances(
+@kernel(f"int64[2] const:int32[1] boolean float64[2] float64[1] float64[1] float64[2] {SPACE}")
+def _squares(
     layout: Ints,
     ids: Array,
-    no_gaps: Array,
+    summed: bool,
     records: Floats,
     shared: Floats,
+    scratch: Floats,
     out: Floats,
     tally: Array,
     work: Array,
-    panel: Floats,
     spare: Floats,
-    placed: Floats,
+    panel: Floats,
 ) -> None:
-    """The whitener is `shared`, unless that is empty. Rows with the id −1 get any value."""
-    width, block, size = len(layout), work.shape[1], records.shape[1]
-    tiles = shared if len(shared) else records.reshape(-1)
-    for start in range(0, len(ids), block):
-        count = min(block, len(ids) - start)
-        groups = sort_block(ids, no_gaps, start, count, tally, work)
-        fill(layout, start, count, work, spare, panel)
-        first = np.int64(0)
-        for k in range(groups):
-            fetch_ahead(records, size, work, k, groups)
-            record, end = get(work, block + k) * size, get(work, 2 * block + k)
-            for row in range(first, end):
-                for j in range(0, width, LANES):
-                    d = subtract(load(panel, row * width + j), load(records, record + j))
-                    store(panel, row * width + j, subtract(d, load(records, record + width + j)))
-            at = 0 if len(shared) else record + 2 * width
-            if end - first >= LANES:
-                stop = end - (end - first) % LANES
-                _fours(panel, first, stop, width, tiles, at, placed)
-                first = stop
-            while first < end:
-                put(placed, first, _one(panel, first * width, width, tiles, at))
-                first += 1
+    """The matrix is `shared`, unless that is empty."""
+    width, length, size = len(layout), work.shape[1], records.shape[1]
+    own, order = offset(pointer(work), IDS * length), offset(pointer(work), ORDER * length)
+    present, bounds = (
+        offset(pointer(work), PRESENT * length),
+        offset(pointer(work), BOUNDS * length),
+    )
+    rows, stride, step = pointer(panel), row_stride(width), fill_rows(width)
+    for start in range(0, len(ids), length - ROWS_AHEAD):
+        count, scores = min(length - ROWS_AHEAD, len(ids) - start), offset(pointer(out), start)
+        for i in range(0, count, step):
+            fill(
+                pointer(layout),
+                width,
+                start + i,
+                min(step, count - i),
+                pointer(spare),
+                offset(rows, i * stride),
+            )
         for i in range(count):
-            put(out, start + i, get(placed, get(work, i)))
+            own[i] = pointer(ids)[start + i]
+        groups = sort_block(count, pointer(tally), pointer(work), length)
+        for k in range(groups):
+            fetch_ahead(pointer(records), size, present, k, groups)
+            record = offset(pointer(records), present[k] * size)
+            matrix = pointer(shared) if len(shared) else offset(record, 2 * width)
+            first, end = bounds[k], bounds[k + 1]
+            while first < end:
+                run = min(RUN, end - first)
+                if run * width < SHORT:
+                    prefetch(rows, order[first + ROWS_AHEAD] * stride)
+                    row = offset(rows, order[first] * stride)
+                    scores[order[first]] = _row(
+                        record, matrix, width, summed, row, pointer(scratch)
+                    )
+                    first += 1
+                else:
+                    _run(
+                        record,
+                        matrix,
+                        width,
+                        summed,
+                        rows,
+                        offset(order, first),
+                        run,
+                        pointer(scratch),
+                        scores,
+                    )
+                    first += run
+        for first in range(0, 0 if summed else count, step):
+            for j in range(len(out)):
+                for i in range(first, min(first + step, count)):
+                    scores[j * len(ids) + i] = rows[i * stride + j]

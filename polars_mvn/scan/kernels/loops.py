@@ -1,231 +1,250 @@
-"""The compiled kernel's loops.
-
-Each group has one record: a header, an origin o, the sums Σw(x − o), and the lower triangle of
-Σw(x − o)(x − o)ᵀ in 4 × 4 tiles. The origin starts at the group's first row, and moves to its
-mean whenever n has grown sixteenfold. The products then never exceed the scatter more than
-sixteenfold, so subtracting the mean's share at the end costs at most four bits.
-"""
+"""The compiled kernel's loops: hold rows in a panel, sort them, and add each group's runs."""
 
 from typing import Any
 
 import numpy as np
 
 from polars_mvn.core.arrays import Array, Bools, Floats, Ints
-from polars_mvn.scan.kernels.blocks import SPACE, fetch_ahead, sort_block
-from polars_mvn.scan.kernels.machine import (
-    LANES,
-    add,
-    get,
-    kernel,
-    load,
-    multiply,
-    multiply_add,
-    put,
-    splat,
-    store,
-    subtract,
+from polars_mvn.jit.compiler import kernel
+from polars_mvn.jit.lanes import LANES, add, multiply, multiply_add, splat, subtract, turns
+from polars_mvn.jit.memory import Pointer, add_to, load, offset, pointer, prefetch, store
+from polars_mvn.jit.tiles import MOST_TILES, TILE, add_tiles
+from polars_mvn.scan.kernels.blocks import (
+    BOUNDS,
+    IDS,
+    ORDER,
+    PRESENT,
+    ROWS_AHEAD,
+    SPACE,
+    fetch_ahead,
+    sort_block,
 )
-from polars_mvn.scan.kernels.panel import fill
+from polars_mvn.scan.kernels.panel import fill, fill_rows, row_stride
+from polars_mvn.scan.kernels.records import DEPTH, GROWTH, HEADER, LIMIT, TURNS, N
 
-# The header: rows so far, the n at which the origin moves, runs added, and rows dropped.
-N, LIMIT, DEPTH, DROPPED = range(4)
-HEADER = 4
-GROWTH = 16
-TILE = LANES * LANES
-# The most rows that are summed in sequence before joining a record.
-RUN = 1024
-
-
-@kernel()
-def _add_tile(tiles: Floats, at: int, a: Floats, b: Floats, c: Floats, d: Floats) -> None:
-    store(tiles, at, add(load(tiles, at), a))
-    store(tiles, at + 4, add(load(tiles, at + 4), b))
-    store(tiles, at + 8, add(load(tiles, at + 8), c))
-    store(tiles, at + 12, add(load(tiles, at + 12), d))
-
-
-@kernel()
-def _add_products(panel: Floats, first: int, stop: int, width: int, tiles: Floats, at: int) -> None:
-    """Add the products of the panel's rows, between flat positions `first` and `stop`.
-
-    Two tiles at a time keep eight sums in registers, enough to hide each addition's latency.
-    """
-    for i in range(0, width, LANES):
-        for j in range(0, i, 2 * LANES):
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0.0)
-            row = first
-            while row < stop:
-                left, right = load(panel, row + j), load(panel, row + j + LANES)
-                x = splat(get(panel, row + i))
-                a0, b0 = multiply_add(x, left, a0), multiply_add(x, right, b0)
-                x = splat(get(panel, row + i + 1))
-                a1, b1 = multiply_add(x, left, a1), multiply_add(x, right, b1)
-                x = splat(get(panel, row + i + 2))
-                a2, b2 = multiply_add(x, left, a2), multiply_add(x, right, b2)
-                x = splat(get(panel, row + i + 3))
-                a3, b3 = multiply_add(x, left, a3), multiply_add(x, right, b3)
-                row += width
-            _add_tile(tiles, at, a0, a1, a2, a3)
-            _add_tile(tiles, at + TILE, b0, b1, b2, b3)
-            at += 2 * TILE
-        if i & LANES == 0:
-            a0 = a1 = a2 = a3 = splat(0.0)
-            row = first
-            while row < stop:
-                left = load(panel, row + i)
-                a0 = multiply_add(splat(get(panel, row + i)), left, a0)
-                a1 = multiply_add(splat(get(panel, row + i + 1)), left, a1)
-                a2 = multiply_add(splat(get(panel, row + i + 2)), left, a2)
-                a3 = multiply_add(splat(get(panel, row + i + 3)), left, a3)
-                row += width
-            _add_tile(tiles, at, a0, a1, a2, a3)
-            at += TILE
+# The types of the arguments `pooled`, `pairs`, `strips`, `step` and `weights`.
+SUMS = "float64[1] int32[2] float64[2] float64[1] float64[1]"
+# Strips are this much longer than a run, so that they do not all compete for the same cache sets.
+STAGGER = 8
 
 
 @kernel()
 def _move_origin(
-    records: Floats,
-    record: int,
+    record: Pointer,
     width: int,
-    panel: Floats,
-    row: int,
-    weight: float,
-    tiles: Floats,
-    at: int,
-    step: Floats,
+    row: Pointer,
+    to_row: bool,
+    products: Pointer,
+    pairs: Array,
+    step: Pointer,
 ) -> None:
-    """Move the origin to the mean; or to the coming row, if that outweighs the group so far."""
-    n, origin, sums = get(records, record + N), record + HEADER, record + HEADER + width
-    to_row = weight > (GROWTH - 1) * n
-    put(records, record + LIMIT, GROWTH * (weight if to_row else n))
-    if n == 0:
-        for j in range(0, width, LANES):
-            store(records, origin + j, load(panel, row + j))
-        return
+    """Move the origin to the mean, or else to the coming row."""
+    n, origin, sums = record[N], offset(record, HEADER), offset(record, HEADER + width)
     for j in range(width):
-        old, total = get(records, origin + j), get(records, sums + j)
-        new = get(panel, row + j) if to_row else old + total / n
-        put(records, origin + j, new)
-        put(records, sums + j, total - n * (new - old))
-        put(step, j, new - old)
-        put(step, width + j, n / 2 * (new - old) - total)
-    for i in range(0, width, LANES):
-        for j in range(0, i + 1, LANES):
-            for k in range(i, i + LANES):
-                change = multiply(splat(get(step, k)), load(step, width + j))
-                change = multiply_add(splat(get(step, width + k)), load(step, j), change)
-                store(tiles, at, add(load(tiles, at), change))
-                at += LANES
+        new = row[j] if to_row else origin[j] + sums[j] / n
+        step[j], step[width + j] = new - origin[j], n / 2 * (new - origin[j]) - sums[j]
+        origin[j], sums[j] = new, sums[j] - n * step[j]
+    for k in range(len(pairs)):
+        i, j = pointer(pairs)[2 * k], pointer(pairs)[2 * k + 1]
+        products[k] += step[i] * step[width + j] + step[width + i] * step[j]
 
 
 @kernel()
 def _centre(
-    records: Floats,
-    record: int,
+    record: Pointer,
     width: int,
-    panel: Floats,
-    first: int,
-    stop: int,
-    weights: Floats,
+    panel: Pointer,
+    order: Pointer,
+    count: int,
+    weights: Pointer,
     weighted: bool,
+    strips: Pointer,
+    pitch: int,
+    products: Pointer,
 ) -> None:
-    """Subtract the origin from rows of the panel, add them to the sums, and scale them by √w."""
+    """Put rows, less the origin and times √w, in a strip for each four columns. On the way, add
+    them to the sums and to the products inside each four.
+    """
     for j in range(0, width, LANES):
-        origin, total = load(records, record + HEADER + j), splat(0.0)
-        for row in range(first, stop):
-            x = subtract(load(panel, row * width + j), origin)
+        origin, strip = load(record, HEADER + j), offset(strips, j // LANES * pitch)
+        total = squares = near = far = total2 = squares2 = near2 = far2 = splat(0.0)
+        for i in range(count):
+            prefetch(panel, order[i + ROWS_AHEAD] * row_stride(width) + j)
+            x = share = subtract(load(panel, order[i] * row_stride(width) + j), origin)
             if weighted:
-                total = multiply_add(splat(get(weights, row)), x, total)
-                x = multiply(splat(np.sqrt(get(weights, row))), x)
+                share = multiply(splat(weights[order[i]]), x)
+                x = multiply(splat(np.sqrt(weights[order[i]])), x)
+            store(strip, LANES * i, x)
+            once, twice = turns(x)
+            # Two of each sum take turns, so that no addition waits for the one before.
+            total, total2 = total2, add(total, share)
+            squares, squares2 = squares2, multiply_add(x, x, squares)
+            near, near2 = near2, multiply_add(x, once, near)
+            far, far2 = far2, multiply_add(x, twice, far)
+        add_to(record, HEADER + width + j, add(total, total2))
+        add_to(products, TURNS * j, add(squares, squares2))
+        add_to(products, TURNS * j + LANES, add(near, near2))
+        add_to(products, TURNS * j + 2 * LANES, add(far, far2))
+
+
+@kernel()
+def _add_tiles(strips: Pointer, pitch: int, count: int, width: int, products: Pointer) -> None:
+    fours, out = width // LANES, offset(products, TURNS * width)
+    for j in range(0, fours, MOST_TILES):
+        for i in range(j + 1, fours):
+            tiles = min(MOST_TILES, i - j)
+            add_tiles(
+                tiles, offset(strips, i * pitch), offset(strips, j * pitch), pitch, count, out
+            )
+            out = offset(out, tiles * TILE)
+
+
+@kernel(f"int64 int64 int64 float64[2] {SUMS} {SPACE}")
+def add_groups(
+    k: int,
+    last: int,
+    base: int,
+    records: Floats,
+    pooled: Floats,
+    pairs: Array,
+    strips: Floats,
+    step: Floats,
+    weights: Floats,
+    tally: Array,
+    work: Array,
+    spare: Floats,
+    panel: Floats,
+) -> float:
+    """Add a sorted block's groups, from its k-th until its `last`, to the `records` that start with
+    the group `base`. Returns the greatest depth.
+
+    Products go to `pooled` instead unless that is empty. `weights` may be empty too.
+    """
+    fours, pitch = strips.shape
+    width, run, size = LANES * fours, (pitch - STAGGER) // LANES, records.shape[1]
+    order = offset(pointer(work), ORDER * work.shape[1])
+    present = offset(pointer(work), PRESENT * work.shape[1])
+    bounds = offset(pointer(work), BOUNDS * work.shape[1])
+    table, rows, w = offset(pointer(records), -base * size), pointer(panel), pointer(weights)
+    weighted, shared, deepest = len(weights) > 0, len(pooled) > 0, 0.0
+    first: Any = np.int64(bounds[k])
+    used: Any = np.int64(0)
+    while k < last:
+        fetch_ahead(table, size, present, k, last)
+        record, end = offset(table, present[k] * size), bounds[k + 1]
+        products = pointer(pooled) if shared else offset(record, HEADER + 2 * width)
+        n, weight = record[N], w[order[first]] if weighted else 1.0
+        if n + weight > record[LIMIT]:
+            row, to_row = offset(rows, order[first] * row_stride(width)), weight > (GROWTH - 1) * n
+            record[LIMIT] = GROWTH * (weight if to_row else n)
+            if n:
+                _move_origin(record, width, row, to_row, products, pairs, pointer(step))
             else:
-                total = add(total, x)
-            store(panel, row * width + j, x)
-        at = record + HEADER + width + j
-        store(records, at, add(load(records, at), total))
+                for j in range(0, width, LANES):
+                    store(record, HEADER + j, load(row, j))
+        most = min(end - first, run - used)
+        if weighted:
+            count, n = 1, n + weight
+            while count < most and n + w[order[first + count]] <= record[LIMIT]:
+                count, n = count + 1, n + w[order[first + count]]
+        else:
+            count = min(most, np.int64(record[LIMIT] - n))
+            n += count
+        free = offset(pointer(strips), LANES * used)
+        _centre(
+            record, width, rows, offset(order, first), count, w, weighted, free, pitch, products
+        )
+        record[N], record[DEPTH] = n, record[DEPTH] + 1
+        deepest, first, used = max(deepest, record[DEPTH]), first + count, used + count
+        k += first == end
+        if used == run or k == last or not shared:
+            _add_tiles(pointer(strips), pitch, used, width, products)
+            used = 0
+    return deepest
 
 
 @kernel(
-    f"int64[2] boolean int32[1] const:uint8[1] const:float64[1] "
-    f"float64[1] int64 float64[1] float64[1] {SPACE}"
+    "int64[2] boolean const:int32[1] const:uint8[1] const:float64[1] int64 int64 int64 "
+    f"float64[1] float64[2] {SUMS} {SPACE}"
 )
-def accumulate(
+def take_in(
     layout: Ints,
     wary: bool,
     ids: Array,
     gaps: Bools,
     weights: Floats,
+    start: int,
+    held: int,
+    block: int,
+    dropped: Floats,
     records: Floats,
-    size: int,
     pooled: Floats,
+    pairs: Array,
+    strips: Floats,
     step: Floats,
+    held_weights: Floats,
     tally: Array,
     work: Array,
-    panel: Floats,
     spare: Floats,
-    placed: Floats,
-) -> tuple[int, float]:
-    """Add rows to the records, of `size` values each. Returns how many, and the greatest depth.
+    panel: Floats,
+) -> tuple[int, int, int, float]:
+    """Add rows from `start` on to the `held` ones, and each full `block` of those to `records`.
 
-    If `wary`, it stops before the first block that has a doubtful value.
+    It stops early at a block with groups past the `records`, which is left sorted for the caller
+    to add; and, if `wary`, before a doubtful value. `gaps` and `weights` may be empty.
 
-    Products go to `pooled` instead unless that is empty. `gaps` and `weights` may be empty
-    too. The other arrays are working space.
+    Returns the new `start` and `held`, the groups left to add, and the greatest depth.
     """
-    width, block = len(layout), work.shape[1]
-    weighted, shared, deepest = len(weights) > 0, len(pooled) > 0, 0.0
-    tiles = pooled if shared else records
-    for start in range(0, len(ids), block):
-        count = min(block, len(ids) - start)
-        groups = sort_block(ids, gaps, start, count, tally, work)
-        if fill(layout, start, count, work, spare, panel) and wary:
-            return start, deepest
-        if weighted:
-            for i in range(count):
-                put(placed, get(work, i), get(weights, start + i))
-        first: Any = np.int64(0)
-        for k in range(groups):
-            fetch_ahead(records, size, work, k, groups)
-            record, end = get(work, block + k) * size, get(work, 2 * block + k)
-            at = 0 if shared else record + HEADER + 2 * width
-            while first < end:
-                n, weight = get(records, record + N), get(placed, first) if weighted else 1.0
-                if n + weight > get(records, record + LIMIT):
-                    _move_origin(
-                        records, record, width, panel, first * width, weight, tiles, at, step
-                    )
-                limit, stop = get(records, record + LIMIT), min(end, first + RUN)
-                if weighted:
-                    last, stop, n = stop, first + 1, n + weight
-                    while stop < last and n + get(placed, stop) <= limit:
-                        n, stop = n + get(placed, stop), stop + 1
-                else:
-                    stop = min(stop, first + np.int64(limit - n))
-                    n += stop - first
-                _centre(records, record, width, panel, first, stop, placed, weighted)
-                if not shared:
-                    _add_products(panel, first * width, stop * width, width, tiles, at)
-                depth = get(records, record + DEPTH) + 1
-                put(records, record + N, n)
-                put(records, record + DEPTH, depth)
-                deepest, first = max(deepest, depth), stop
-        if shared:
-            for row in range(0, first, RUN // 4):
-                _add_products(
-                    panel,
-                    row * width,
-                    min(row + RUN // 4, first) * width,
-                    width,
-                    tiles,
-                    np.int64(0),
-                )
-        if first < count:
-            # Listed without a branch, since gaps fall at random.
-            lost = 0
-            for i in range(start, start + count):
-                put(work, lost, i)
-                lost += get(gaps, i)
-            for k in range(lost):
-                i = get(work, k)
-                at = get(ids, i) * size + DROPPED
-                put(records, at, get(records, at) + (get(weights, i) if weighted else 1.0))
-    return len(ids), deepest
+    width, deepest = len(layout), 0.0
+    own = offset(pointer(work), IDS * work.shape[1])
+    order = offset(pointer(work), ORDER * work.shape[1])
+    present = offset(pointer(work), PRESENT * work.shape[1])
+    while True:
+        if held >= block:
+            groups, held = sort_block(held, pointer(tally), pointer(work), work.shape[1]), 0
+            if groups and present[groups - 1] >= len(records):
+                return start, held, groups, deepest
+            depth = add_groups(
+                0,
+                groups,
+                0,
+                records,
+                pooled,
+                pairs,
+                strips,
+                step,
+                held_weights,
+                tally,
+                work,
+                spare,
+                panel,
+            )
+            deepest = max(deepest, depth)
+        count = min(block - held, len(ids) - start, fill_rows(width))
+        if not count or (
+            fill(
+                pointer(layout),
+                width,
+                start,
+                count,
+                pointer(spare),
+                offset(pointer(panel), held * row_stride(width)),
+            )
+            and wary
+        ):
+            return start, held, 0, deepest
+        new, kept = offset(pointer(ids), start), offset(own, held)
+        for i in range(count):
+            kept[i] = new[i]
+        for i in range(count if len(weights) else 0):
+            pointer(held_weights)[held + i] = pointer(weights)[start + i]
+        # Listed without a branch, since gaps fall at random.
+        lost = 0
+        for i in range(count if len(gaps) else 0):
+            order[lost] = i
+            lost += pointer(gaps)[start + i]
+        for k in range(lost):
+            i = order[k]
+            pointer(dropped)[new[i]] += pointer(weights)[start + i] if len(weights) else 1.0
+            kept[i] = -1
+        start, held = start + count, held + count

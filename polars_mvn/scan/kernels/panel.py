@@ -1,25 +1,29 @@
-"""Copying a block of rows from the caller's columns into a panel: row by row, in float64."""
+"""Copying rows from the caller's columns into a panel: row by row, in float64."""
 
 import numpy as np
 
-from polars_mvn.core.arrays import Array, Floats, Ints
-from polars_mvn.scan.kernels.machine import (
-    LANES,
-    get,
-    keep_nan,
-    kernel,
-    pack,
-    put,
+from polars_mvn.core.arrays import Floats, Ints
+from polars_mvn.jit.compiler import kernel
+from polars_mvn.jit.lanes import LANES, multiply_add, splat, total
+from polars_mvn.jit.memory import (
+    KINDS,
+    Pointer,
+    floats_at,
+    load_across,
+    offset,
+    prefetch,
     read,
-    splat,
+    read_lanes,
     store,
-    total,
 )
 from polars_mvn.scan.numbers import EXACT_INTEGERS, Numbers
 
-DTYPES = [np.dtype(kind) for kind in (np.float64, np.float32, np.int64, np.int32)]
 # The fields of a row of `describe`.
-ADDRESS, KIND, WIDTH = range(3)
+ADDRESS, KIND, LENGTH = range(FIELDS := 3)
+FLOAT64, INT64 = (KINDS.index(np.dtype(kind)) for kind in (np.float64, np.int64))
+FILL_VALUES, LEAST_FILL, MOST_FILL = 1 << 11, 128, 512
+SPARE = (1 + LANES) * MOST_FILL
+_KINDS = {dtype: kind for kind, dtype in enumerate(KINDS)}
 
 
 def padded(p: int) -> int:
@@ -34,83 +38,86 @@ def describe(columns: list[Numbers]) -> Ints:
     """
     layout = []
     for values, _, _ in columns:
-        layout += [(values.ctypes.data, DTYPES.index(values.dtype), width := values.shape[1])]
-        layout += [(0, 0, 0)] * (width - 1)
-    return np.array(layout + [(0, 0, 0)] * (-len(layout) % LANES), np.int64)
+        layout += [values.ctypes.data, _KINDS[values.dtype], length := values.shape[1]]
+        layout += [0, 0, 0] * (length - 1)
+    layout += [0, 0, 0] * (-len(layout) // FIELDS % LANES)
+    return np.array(layout, np.int64).reshape(-1, FIELDS)
 
 
-def aligned_zeros(size: int) -> Floats:
-    """Zeros that start a cache line, so that no vector straddles two."""
-    memory = np.zeros(size + 8)
+def aligned(size: int, make: type = np.zeros) -> Floats:  # type: ignore[assignment]
+    """An array that starts a cache line, so that no vector straddles two."""
+    memory: Floats = make(size + 8)
     return memory[-memory.ctypes.data // 8 % 8 :][:size]
 
 
 @kernel()
-def _convert(address: int, kind: int, start: int, count: int, out: Floats, at: int) -> bool:
-    """Copy values as float64, and say whether any is doubtful."""
-    doubtful = False
-    if kind == 0:
-        for i in range(count):
-            value = read(address, start + i, np.float64)
-            put(out, at + i, value)
-            doubtful |= value != value
-    elif kind == 1:
-        for i in range(count):
-            value = read(address, start + i, np.float32)
-            put(out, at + i, value)
-            doubtful |= value != value
-    elif kind == 2:
-        for i in range(count):
-            value = read(address, start + i, np.int64)
-            put(out, at + i, value)
-            doubtful |= abs(value) >= float(EXACT_INTEGERS)
-    else:
-        for i in range(count):
-            put(out, at + i, read(address, start + i, np.int32))
-    return doubtful
+def row_stride(width: int) -> int:
+    """Rows that lay a large power of two apart would compete for a few sets of the cache."""
+    return width if width % 32 else width + 8
 
 
 @kernel()
-def fill(layout: Ints, start: int, count: int, places: Array, spare: Floats, panel: Floats) -> bool:
-    """Copy row `start + i` to the panel's row `places[i]`, four columns at a time.
+def fill_rows(width: int) -> int:
+    """How many rows to `fill` at once, since it passes over them for each four columns."""
+    return max((FILL_VALUES // width) & -LANES, LEAST_FILL)
 
-    Returns whether any value is doubtful: NaN, or an integer that float64 may have rounded.
-    `spare` is five times as long as a block, and its first fifth stays zero.
+
+@kernel()
+def _convert(address: int, kind: int, start: int, count: int, out: Pointer) -> bool:
+    """Copy values as float64, and say whether any is doubtful."""
+    squares, other, rest = splat(0.0), splat(0.0), 0.0
+    for i in range(0, count & -LANES, LANES):
+        prefetch(floats_at(address), (start + count + i) >> (kind & 1))
+        values = read_lanes(address, kind, start + i)
+        store(out, i, values)
+        squares, other = other, multiply_add(values, values, squares)
+    for i in range(count & -LANES, count):
+        out[i] = read(address, kind, start + i)
+        rest += out[i] * out[i]
+    limit = float(EXACT_INTEGERS) ** 2 if kind == INT64 else np.inf
+    return not total(squares) + total(other) + rest < limit
+
+
+@kernel()
+def fill(
+    layout: Pointer, width: int, start: int, count: int, spare: Pointer, panel: Pointer
+) -> bool:
+    """Copy `count` rows from `start` on, in squares of four rows and four columns.
+
+    Returns true if any value is NaN or an integer that float64 has rounded, and now and then
+    for large values that are neither. It may write three rows more. `spare` has `SPARE` values,
+    of which the first `MOST_FILL` stay zero.
     """
-    width, zeros, doubtful = len(layout), np.int64(spare.ctypes.data), False
+    doubtful, stride = False, row_stride(width)
     for j in range(0, width, LANES):
-        a = b = c = d = zeros
+        a = b = c = d = spare
+        needed = j == width - LANES
         for lane in range(LANES):
-            address, kind = (
-                get(layout, 3 * (j + lane) + ADDRESS),
-                get(layout, 3 * (j + lane) + KIND),
-            )
-            source = zeros
-            if get(layout, 3 * (j + lane) + WIDTH) == 1:
-                source = address + 8 * start
-                if kind != 0:
-                    at = (1 + lane) * (len(spare) // (1 + LANES))
-                    doubtful |= _convert(address, kind, start, count, spare, at)
-                    source = zeros + 8 * at
-            a, b, c, d = b, c, d, source
-        if a == b == c == d == zeros:
+            column, source = offset(layout, FIELDS * (j + lane)), spare
+            if column[LENGTH] == 1 and column[KIND] == FLOAT64 and count % LANES == 0:
+                source = offset(floats_at(column[ADDRESS]), start)
+            elif column[LENGTH] == 1:
+                source = offset(spare, (1 + lane) * MOST_FILL)
+                store(source, (count - 1) & -LANES, splat(0.0))
+                doubtful |= _convert(column[ADDRESS], column[KIND], start, count, source)
+            a, b, c, d, needed = b, c, d, source, needed or column[LENGTH] == 1
+        if not needed:
             continue
-        nan = splat(0.0)
-        for i in range(count):
-            row = pack(
-                read(a, i, np.float64),
-                read(b, i, np.float64),
-                read(c, i, np.float64),
-                read(d, i, np.float64),
-            )
-            store(panel, get(places, i) * width + j, row)
-            nan = keep_nan(nan, row)
-        doubtful |= total(nan) != 0
+        first = second = splat(0.0)
+        for i in range(0, count, LANES):
+            if width > 2 * LANES:
+                # With this many columns, the processor no longer follows them by itself.
+                prefetch(a, i + count), prefetch(b, i + count)
+                prefetch(c, i + count), prefetch(d, i + count)
+            r0, r1, r2, r3 = load_across(offset(a, i), offset(b, i), offset(c, i), offset(d, i))
+            row = offset(panel, i * stride + j)
+            store(row, 0, r0), store(row, stride, r1)
+            store(row, 2 * stride, r2), store(row, 3 * stride, r3)
+            first, second = multiply_add(r0, r1, first), multiply_add(r2, r3, second)
+        doubtful |= np.isnan(total(first) + total(second))
     for j in range(width):
-        length = get(layout, 3 * j + WIDTH)
-        if length > 1:
-            address, kind = get(layout, 3 * j + ADDRESS), get(layout, 3 * j + KIND)
-            for i in range(count):
-                at = get(places, i) * width + j
-                doubtful |= _convert(address, kind, (start + i) * length, length, panel, at)
+        column = offset(layout, FIELDS * j)
+        for i in range(count if column[LENGTH] > 1 else 0):
+            row, length = offset(panel, i * stride + j), column[LENGTH]
+            doubtful |= _convert(column[ADDRESS], column[KIND], (start + i) * length, length, row)
     return doubtful

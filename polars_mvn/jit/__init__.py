@@ -1,0 +1,1 @@
+"""What compiled code is built from. Only `ledger` can be imported without loading Numba."""

@@ -1,0 +1,95 @@
+"""Arithmetic on four floats at once.
+
+Numba vectorises only long simple loops. Ours are as short as a row, and their length is known
+only at run time, so they name their vectors themselves. One compilation then serves every number
+of columns.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+
+LANES = 4
+VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
+# A value of the type `lanes`, which exists only inside kernels.
+Lanes = Any
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, VECTOR)
+
+
+register_model(_Lanes)(_LanesModel)
+lanes = _Lanes()
+
+
+def emit_call(builder: Any, name: str, result: Any, args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, args)
+
+
+def emit_multiply_add(builder: Any, *args: Any) -> Any:
+    return emit_call(builder, "llvm.fmuladd.v4f64", VECTOR, args)
+
+
+def emit_splat(builder: Any, value: Any) -> Any:
+    vector = builder.insert_element(ir.Constant(VECTOR, ir.Undefined), value, INT32(0))
+    return emit_shuffle(builder, vector, vector, 0, 0, 0, 0)
+
+
+def emit_shuffle(builder: Any, a: Any, b: Any, *order: int) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(INT32, LANES), order))
+
+
+def _splat(_: Any, value: Any) -> Any:
+    return lanes(types.float64), lambda _, builder, __, args: emit_splat(builder, *args)
+
+
+def _total(_: Any, a: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        w, x, y, z = (builder.extract_element(args[0], INT32(lane)) for lane in range(LANES))
+        return builder.fadd(builder.fadd(w, y), builder.fadd(x, z))
+
+    return types.float64(lanes), code
+
+
+def _turns(_: Any, a: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        turned = [
+            emit_shuffle(builder, *args * 2, *order) for order in [(1, 2, 3, 0), (2, 3, 0, 1)]
+        ]
+        return context.make_tuple(builder, signature.return_type, turned)
+
+    return types.UniTuple(lanes, 2)(lanes), code
+
+
+def _add(_: Any, a: Any, b: Any) -> Any:
+    return lanes(lanes, lanes), lambda _, builder, __, args: builder.fadd(*args)
+
+
+def _subtract(_: Any, a: Any, b: Any) -> Any:
+    return lanes(lanes, lanes), lambda _, builder, __, args: builder.fsub(*args)
+
+
+def _multiply(_: Any, a: Any, b: Any) -> Any:
+    return lanes(lanes, lanes), lambda _, builder, __, args: builder.fmul(*args)
+
+
+def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return lanes(*[lanes] * 3), lambda _, builder, __, args: emit_multiply_add(builder, *args)
+
+
+splat, total = map(intrinsic, (_splat, _total))
+# turns(a) is a with each lane taking the next one's value, and with each taking the next but one's.
+turns = intrinsic(_turns)
+add, subtract, multiply, multiply_add = map(intrinsic, (_add, _subtract, _multiply, _multiply_add))

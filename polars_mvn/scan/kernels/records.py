@@ -1,0 +1,98 @@
+"""The record in which the compiled kernel sums one group, and the moments that it stands for.
+
+A record has a header, an origin o, the sums Σw(x − o), and the products Σw(x − o)(x − o)ᵀ. The
+origin starts at the group's first row, and moves to its mean whenever n has grown sixteenfold.
+The products then never exceed the scatter more than sixteenfold, so subtracting the mean's share
+at the end costs at most four bits.
+
+Columns go in fours. The products of each four with itself come first, as three vectors, and then
+the tiles between different fours.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_mvn.core.arrays import Array, Floats, Ints
+from polars_mvn.core.exact import two_sum
+from polars_mvn.core.moments import Moments
+from polars_mvn.jit.compiler import kernel
+from polars_mvn.jit.lanes import LANES
+from polars_mvn.jit.memory import offset, pointer
+from polars_mvn.jit.tiles import MOST_TILES
+from polars_mvn.scan.kernels.panel import padded
+
+# The header: rows so far, the n at which the origin moves, and the runs added.
+N, LIMIT, DEPTH = range(3)
+HEADER, TURNS = 4, 3
+GROWTH = 16
+
+
+class Products(NamedTuple):
+    """`pairs` (count, 2) has the columns of each product; `places` (p, p) is the reverse."""
+
+    pairs: Array
+    places: Array
+
+
+@lru_cache(4)
+def products(p: int) -> Products:
+    fours, lane = (width := padded(p)) // LANES, np.arange(LANES)
+    four, turn, first = np.indices((fours, TURNS, LANES)).reshape(3, -1)
+    inside = LANES * four + [first, (first + turn) % LANES]
+    i, j = np.tril_indices(fours, -1)
+    order = np.lexsort([j, i, j // MOST_TILES])
+    i, j = (LANES * k[order, None, None] for k in (i, j))
+    between = np.reshape(np.broadcast_arrays(i + lane[:, None], j + lane), (2, -1))
+    left, right = pairs = np.hstack([inside, between]).astype(np.int32)
+    places = np.zeros((width, width), np.int32)
+    places[np.maximum(left, right), np.minimum(left, right)] = np.arange(len(left))
+    return Products(pairs.T.copy(), np.maximum(places, places.T)[:p, :p].copy())
+
+
+def unpack(records: Floats, at: Ints, into: Moments) -> None:
+    """Write the moments of `records` to the empty groups `at`, leaving out noise and dropped rows.
+
+    With a pooled scatter, the records have no products, and it is left alone.
+    """
+    scatter = np.empty((0, 0, 0)) if into.pooled_only else into.scatter
+    places = products(into.p).places
+    _unpack(records, padded(into.p), places, at, into.n, into.mean, into.residual, scatter)
+
+
+def means_share(records: Floats, p: int) -> Floats:
+    """(p, p), by how much the products of all `records` exceed their scatter."""
+    scaled = records[:, HEADER + padded(p) :][:, :p] / np.sqrt(np.maximum(records[:, N, None], 1))
+    share: Floats = scaled.T @ scaled
+    return share
+
+
+_two_sum = kernel()(two_sum)
+
+
+@kernel("float64[2] int64 int32[2] const:int64[1] int64[1] float64[2] float64[2] float64[3]")
+def _unpack(
+    records: Floats,
+    width: int,
+    places: Array,
+    at: Ints,
+    counts: Ints,
+    mean: Floats,
+    residual: Floats,
+    scatter: Floats,
+) -> None:
+    p, place = len(places), pointer(places)
+    for k in range(len(records)):
+        record, group = offset(pointer(records), k * records.shape[1]), pointer(at)[k]
+        n = record[N]
+        if n == 0:
+            continue
+        pointer(counts)[group], sums = n, offset(record, HEADER + width)
+        for i in range(p):
+            high, low = _two_sum(record[HEADER + i], sums[i] / n)
+            pointer(mean)[group * p + i], pointer(residual)[group * p + i] = high, low
+        out, share = offset(pointer(scatter), group * p * p), 1 / n
+        for i in range(p if len(scatter) else 0):
+            for j in range(p):
+                out[i * p + j] = sums[width + place[i * p + j]] - sums[i] * sums[j] * share

@@ -1,0 +1,126 @@
+"""A compiled hash table that numbers pairs of 64-bit words."""
+
+import numpy as np
+
+from polars_mvn.core.arrays import Array, Ints
+from polars_mvn.jit.compiler import kernel
+from polars_mvn.jit.memory import Pointer, acquire, offset, pointer, prefetch, release
+
+# Odd multipliers with well-mixed bits; the first is 2⁶⁴ over the golden ratio.
+MIX, MIX_SECOND = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
+# A slot has both words, and then their id plus one. That is written last, so that a thread which
+# looks up while another adds finds a slot either whole or empty.
+FIRST, SECOND, NUMBER = range(SLOT := 3)
+# A table that fits the cache is kept emptier. A larger one is fetched this many rows ahead.
+CACHED, AHEAD = 1 << 16, 32
+_NONE = np.empty(0, np.int64)
+
+
+class Words:
+    """Ids for rows of one or two words, in the order of adding. One word stands for two equal.
+
+    Any thread may `find`, while one at a time may `add`.
+    """
+
+    def __init__(self) -> None:
+        self.count, self._added = 0, [np.empty((0, 2), np.int64)]
+        self._slots = np.zeros((1 << 10, SLOT), np.int64)
+
+    def find(self, words: Ints) -> tuple[Array, bool]:
+        """Each row's id, or −1; and whether all were found."""
+        ids = np.empty(len(words), np.int32)
+        return ids, _look_up(words, self._slots, 0, ids, _NONE)[1] == 0
+
+    def add(self, words: Ints) -> tuple[Array, Ints]:
+        """Each row's id, and the rows that brought new ones."""
+        ids, start, brought = np.empty(len(words), np.int32), 0, []
+        while True:
+            room = len(self._slots) // (16 if len(self._slots) <= CACHED else 2) - self.count
+            fresh = np.empty(room + 1, np.int64)
+            done, new = _look_up(words[start:], self._slots, self.count, ids[start:], fresh)
+            brought.append(start + fresh[:new])
+            self._added.append(words.take(brought[-1], axis=0).repeat(3 - words.shape[1], axis=1))
+            start, self.count = start + done, self.count + new
+            if start == len(words):
+                return ids, np.concatenate(brought)
+            self._grow()
+
+    def _grow(self) -> None:
+        size = len(self._slots) * (4 if len(self._slots) < 16 * CACHED else 2)
+        slots, self._added = np.zeros((size, SLOT), np.int64), [np.concatenate(self._added)]
+        ids, fresh = np.empty(self.count, np.int32), np.empty(self.count + 1, np.int64)
+        _look_up(self._added[0], slots, 0, ids, fresh)
+        self._slots = slots
+
+
+@kernel()
+def _home(words: Pointer, i: int, width: int, shift: int) -> int:
+    first, second = words[i * width], words[i * width + width - 1]
+    mixed = np.uint64(first) * MIX + np.uint64(first ^ second) * MIX_SECOND
+    return np.int64(mixed >> np.uint64(shift))  # type: ignore[return-value]
+
+
+@kernel()
+def _hits(
+    words: Pointer, i: int, rows: int, width: int, slots: Pointer, shift: int, ids: Pointer
+) -> int:
+    """Fill `ids` from row i on, for as long as each is found at home. Returns where that ends."""
+    while i < rows:
+        slot = offset(slots, SLOT * _home(words, i, width, shift))
+        number = acquire(slot, NUMBER)
+        if (
+            number == 0
+            or slot[FIRST] != words[i * width]
+            or slot[SECOND] != words[i * width + width - 1]
+        ):
+            break
+        ids[i] = number - 1
+        i += 1
+    return i
+
+
+@kernel("const:int64[2] int64[2] int64 int32[1] int64[1]")
+def _look_up(words: Ints, slots: Ints, count: int, ids: Array, fresh: Ints) -> tuple[int, int]:
+    """Fill `ids`, and return the rows done and how many of them were unknown.
+
+    Those get −1 if `fresh` is empty. Otherwise they get ids from `count` on and are listed there,
+    until it has one place left.
+    """
+    (rows, width), size, unknown = words.shape, len(slots), 0
+    keys, table = pointer(words), pointer(slots)
+    shift, i = 64 - np.int64(np.log2(size) + 0.5), np.int64(0)
+    while i < rows:
+        if size <= CACHED:
+            # A call for each width, so that each is compiled with its own as a constant.
+            if width == 1:
+                i = _hits(keys, i, rows, np.int64(1), table, shift, pointer(ids))
+            else:
+                i = _hits(keys, i, rows, np.int64(2), table, shift, pointer(ids))
+            if i == rows:
+                break
+        elif i + AHEAD < rows:
+            coming = SLOT * _home(keys, i + AHEAD, width, shift)
+            prefetch(table, coming)
+            prefetch(table, coming + 2 * SLOT - 1)
+        first, second, at = (
+            keys[i * width],
+            keys[i * width + width - 1],
+            _home(keys, i, width, shift),
+        )
+        while True:
+            slot = offset(table, SLOT * at)
+            number = acquire(slot, NUMBER)
+            if number == 0 or (slot[FIRST] ^ first) | (slot[SECOND] ^ second) == 0:
+                break
+            at = (at + 1) & (size - 1)
+        if number == 0:
+            if len(fresh):
+                if unknown == len(fresh) - 1:
+                    return i, unknown
+                slot[FIRST], slot[SECOND], pointer(fresh)[unknown] = first, second, i
+                number = count + unknown + 1
+                release(slot, NUMBER, number)
+            unknown += 1
+        pointer(ids)[i] = number - 1
+        i += 1
+    return rows, unknown
