@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ import polars as pl
 from polars_mvn.core.arrays import Bools, Floats
 from polars_mvn.errors import InputError, InputTypeError, TooFewRowsError, listing
 from polars_mvn.scan.batch import Batch, Key, either
-from polars_mvn.scan.numbers import epsilon, screened, to_numbers
+from polars_mvn.scan.numbers import Numbers, epsilon, screened, to_numbers
 from polars_mvn.scan.plan import Column, Plan, element_count, require_numeric
 from polars_mvn.scan.sources.base import Chunk
 from polars_mvn.scan.text import undecided
@@ -85,7 +85,11 @@ class Batcher:
 
     def _learn_widths(self, frame: pl.DataFrame) -> None:
         for j, column in enumerate(self.plan.measured):
-            if self._widths[j] is None and (lists := unnamed(frame, column.slot)).dtype.is_nested():
+            if (
+                self._widths[j] is None
+                and column.slot in frame
+                and (lists := unnamed(frame, column.slot)).dtype.is_nested()
+            ):
                 self._widths[j] = next((len(row) for row in lists.drop_nulls().head(1)), None)
 
     def _batch(self, chunk: Chunk) -> Batch:
@@ -94,16 +98,12 @@ class Batcher:
             weights, holes[self.plan.weight.name] = _weights(chunk, self.plan.weight)
             if not weights.all():
                 # A row of weight zero stands for no row at all.
-                return self._batch(replace(chunk, frame=chunk.frame[np.flatnonzero(weights)]))
+                return self._batch(chunk.take(np.flatnonzero(weights)))
         columns = []
         for column, width, dtypes in zip(
             self.plan.measured, self._known_widths(), self._dtypes, strict=True
         ):
-            series = chunk.frame.get_column(column.slot)
-            if (dtype := series.dtype) not in dtypes:
-                require_numeric([column._replace(dtype=dtype)], f" in {chunk.origin}")
-                dtypes.append(dtype)
-            columns.append(numbers := to_numbers(series, width))
+            columns.append(numbers := _numbers(chunk, column, width, dtypes))
             if self.plan.missing != "keep":
                 holes[column.name] = numbers.gaps
         keys = [_key(chunk, key) for key in self.plan.keys]
@@ -122,7 +122,7 @@ class Batcher:
         )
 
     def _gaps(self, holes: Mapping[str, Bools | None], weights: Floats | None) -> Bools | None:
-        found = {name: hole for name, hole in holes.items() if hole is not None}
+        found = {name: hole for name, hole in holes.items() if hole is not None and hole.any()}
         if not found:
             return None
         if self.plan.missing == "raise":
@@ -135,14 +135,28 @@ class Batcher:
             for k, v in found.items()
         }
         with self._lock:
-            self.missing += Counter(counts)
+            self.missing.update(counts)
         return either(found.values())
 
 
+def _numbers(chunk: Chunk, column: Column, width: int, seen: list[pl.DataType]) -> Numbers:
+    """`seen` has the dtypes that have passed as numeric, and gains this chunk's."""
+    found = chunk.flat.get(column.slot) or chunk.frame.get_column(column.slot)
+    if (dtype := found.dtype) not in seen:
+        require_numeric([column._replace(dtype=dtype)], f" in {chunk.origin}")
+        seen.append(dtype)
+    if isinstance(found, pl.Series):
+        return to_numbers(found, width)
+    if width != 1:
+        return to_numbers(pl.Series(column.name, found.values), width)
+    return Numbers(found.values[:, None], None if found.nulls is None else found.nulls[:, None])
+
+
 def _key(chunk: Chunk, key: Column) -> Key:
-    series, codes = unnamed(chunk.frame, key.slot), None
-    if key.slot in chunk.dictionaries:
-        series, codes = chunk.dictionaries[key.slot], series.to_numpy()
+    if (coded := chunk.flat.get(key.slot)) and coded.dictionary is not None:
+        series, codes = coded.dictionary, coded.values
+    else:
+        series, codes = unnamed(chunk.frame, key.slot), None
     if series.dtype != key.dtype:
         try:
             common_dtype(key.name, [key.dtype, series.dtype])
@@ -159,9 +173,7 @@ def _key(chunk: Chunk, key: Column) -> Key:
 
 def _weights(chunk: Chunk, column: Column) -> tuple[Floats, Bools | None]:
     """The weights, with 1 for a missing one, and which are missing."""
-    series = chunk.frame.get_column(column.slot)
-    require_numeric([column._replace(dtype=series.dtype)], f" in {chunk.origin}")
-    numbers = screened(to_numbers(series))
+    numbers = screened(_numbers(chunk, column, 1, []))
     weights, missing = numbers.values[:, 0].astype(float), None
     if numbers.missing is not None:
         weights[missing := numbers.missing[:, 0]] = 1

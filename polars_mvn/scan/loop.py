@@ -38,7 +38,7 @@ def stream(
                 with np.errstate(all="ignore"):
                     for batch in batcher.batches(chunk):
                         consume(batch)
-                rows[me] = rows.get(me, 0) + chunk.frame.height
+                rows[me] = rows.get(me, 0) + chunk.height
                 if stopping.is_set():
                     return
         finally:

@@ -9,6 +9,7 @@ from polars_mvn.core.arrays import Array, Bools, Floats
 from polars_mvn.core.exact import two_sum
 from polars_mvn.errors import InputError, listing
 from polars_mvn.scan.plan import element_dtype
+from polars_mvn.scan.sources.buffers import stored_values
 
 # The dtypes that kernels read as they are.
 NATIVE: dict[Any, type[np.generic]] = {
@@ -85,16 +86,7 @@ def values_and_nulls(series: pl.Series, dtype: type[np.generic]) -> tuple[Array,
     """The stored values of a flat column, whatever lies under its nulls, and the nulls."""
     if not series.has_nulls():
         return series.to_numpy(), None
-    # `to_numpy` would copy the values, many times more slowly, to put NaN among them.
-    array = series.to_arrow()
-    validity, data = array.buffers()
-    span = slice(array.offset, array.offset + len(array))
-    nulls = np.unpackbits(
-        ~np.frombuffer(validity, np.uint8, -(-span.stop // 8))[span.start // 8 :], bitorder="little"
-    )
-    return np.frombuffer(data, dtype, span.stop)[span], nulls[span.start % 8 :][: len(array)].view(
-        bool
-    )
+    return stored_values(series.to_arrow(), dtype)
 
 
 def epsilon(dtype: pl.DataType) -> float:

@@ -198,7 +198,15 @@ class _Computed(Source):
         own = [name for name in request.columns if name in self.source.schema]
         columns = tuple(dict.fromkeys(self.inputs + own)) or (next(iter(self.source.schema)),)
         sampled = tuple(name for name in request.sampled if name not in columns)
-        inner = replace(request, columns=columns, coded=request.coded & set(own), sampled=sampled)
+        # Literals take their length from the frame, so it must keep a column.
+        free = frozenset(own if self.inputs else ())
+        inner = replace(
+            request,
+            columns=columns,
+            coded=request.coded & free,
+            measured=request.measured & free,
+            sampled=sampled,
+        )
         with closing(self.source.pieces(inner)) as pieces:
             for piece in pieces:
                 inner.sampled = tuple(name for name in inner.sampled if name in request.sampled)

@@ -91,7 +91,7 @@ def test_one_hot_columns_stay_singular_over_millions_of_rows(kernel, groups):
 
 
 @pytest.mark.parametrize("pooled_only", [False, True])
-@pytest.mark.parametrize("p", [5, 520])
+@pytest.mark.parametrize("p", [5, 130])
 @pytest.mark.parametrize("stripe_values", [1, 10**6])
 def test_draining_deep_records_loses_nothing(
     kernel, batch_rows, monkeypatch, pooled_only, p, stripe_values

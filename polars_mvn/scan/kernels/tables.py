@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,10 @@ from polars_mvn.state.keys import detached, frame_of
 NULL = (-1, 0)
 # Arrow's string views hold text up to this many bytes in the view itself.
 INLINE = 12
+# The ids of a dictionary this short are remembered in Python, which takes far fewer calls.
+LISTED = 512
+# How many rows tell whether long texts share their bytes.
+SAMPLE = 4096
 
 
 class Unsuited(Exception):
@@ -64,6 +69,7 @@ class _Values:
     def __init__(self, dtype: pl.DataType) -> None:
         self._dtype, self._known = dtype, [pl.Series(dtype=dtype)]
         self._words, self._adding = Words(), threading.Lock()
+        self._listed: dict[str | None, int] = {}
 
     def __len__(self) -> int:
         with self._adding:
@@ -81,7 +87,13 @@ class _Values:
             raise Unsuited
         if codes is not None:
             return self._coded(values, codes, grow=grow)
-        words, hashed = _words(values)
+        views = _views(values)
+        if views is not None and (shared := _shared_text(views, values)):
+            return self._coded(*shared, grow=grow)
+        return self._plain(values, views, grow=grow)
+
+    def _plain(self, values: pl.Series, views: Ints | None, *, grow: bool) -> Array:
+        words, hashed = _words(values, views)
         ids, complete = self._words.find(words)
         if grow and not complete:
             rows = np.flatnonzero(ids < 0)
@@ -96,15 +108,24 @@ class _Values:
 
     def _coded(self, values: pl.Series, codes: Array, *, grow: bool) -> Array:
         ids = np.empty(len(codes), np.int32)
-        if len(values) <= len(codes):
-            unknown = _renumber(codes, self.ids(values, None, grow=False), ids)
-            if not unknown or not grow:
+        listed = values.to_list() if len(values) <= LISTED and self._dtype == pl.String else None
+        if listed is not None:
+            numbers = np.fromiter(map(self._listed.get, listed, repeat(-1)), np.int32, len(listed))
+            if not _renumber(codes, numbers, ids):
+                return ids
+        elif len(values) <= len(codes):
+            if (
+                not _renumber(codes, self._plain(values, _views(values), grow=False), ids)
+                or not grow
+            ):
                 return ids
         # Dictionaries may list values that no row has, which must not become groups.
         numbers = np.zeros(len(values), np.int32)
         numbers[codes] = 1
         used = np.flatnonzero(numbers)
-        numbers[used] = self.ids(values[used], None, grow=grow)
+        numbers[used] = self._plain(values := values[used], _views(values), grow=grow)
+        if listed is not None and len(self._listed) < 16 * LISTED:
+            self._listed.update(zip(values.to_list(), numbers[used].tolist(), strict=True))
         _renumber(codes, numbers, ids)
         return ids
 
@@ -119,16 +140,36 @@ def _renumber(codes: Array, numbers: Array, out: Array) -> bool:
     return signs < 0
 
 
-def _words(series: pl.Series) -> tuple[Ints, bool]:
+def _views(series: pl.Series) -> Ints | None:
+    """(rows, 2), Arrow's views of text or bytes; None for other dtypes."""
+    if series.dtype not in (pl.String, pl.Binary):
+        return None
+    array = series.to_arrow(compat_level=pl.CompatLevel.newest())
+    return np.frombuffer(array.buffers()[1], np.int64).reshape(-1, 2)[array.offset :][: len(array)]
+
+
+def _shared_text(views: Ints, series: pl.Series) -> tuple[pl.Series, Array] | None:
+    """A dictionary and its codes, if many long texts are the very same bytes in memory.
+
+    They are when Polars has decoded a dictionary or gathered, and so need no hash or comparison.
+    """
+    if len(views) <= SAMPLE or views[:SAMPLE].view(np.int32)[:, 0].max() <= INLINE:
+        return None
+    if 4 * len(Words().add(views[:SAMPLE])[1]) > 3 * SAMPLE:
+        return None
+    if series.has_nulls():
+        views = views.copy()
+        views[np.flatnonzero(series.is_null().to_numpy())] = NULL
+    codes, firsts = Words().add(views)
+    return series[firsts], codes
+
+
+def _words(series: pl.Series, views: Ints | None) -> tuple[Ints, bool]:
     """Words (rows, 1 or 2) that are equal for equal values, and whether some are mere hashes."""
     physical, hashed = series if series.dtype.is_integer() else series.to_physical(), False
     nulls = None
-    if physical.dtype in (pl.String, pl.Binary):
-        views = physical.to_arrow(compat_level=pl.CompatLevel.newest())
-        words = np.frombuffer(views.buffers()[1], np.int64).reshape(-1, 2)[views.offset :][
-            : len(views)
-        ]
-        lengths = words.view(np.int32)[:, 0]
+    if views is not None:
+        words, lengths = views, views.view(np.int32)[:, 0]
         if hashed := bool(lengths.max(initial=0) > INLINE):
             hashes = physical.hash().to_numpy().view(np.int64)
             words = np.stack([words[:, 0], np.where(lengths > INLINE, hashes, words[:, 1])], axis=1)

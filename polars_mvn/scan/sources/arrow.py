@@ -5,14 +5,23 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped
+from polars_mvn.errors import ReadError
+from polars_mvn.scan.sources.base import Chunk, Flat, Pieces, Request, Source, reading, regrouped
+from polars_mvn.scan.sources.buffers import stored_values
 from polars_mvn.state.selection import require_distinct
 
 # The commonest types, which need no closer look.
-PLAIN = {kind.id for kind in (pa.float64(), pa.float32(), pa.int64(), pa.int32())}
+PLAIN = {
+    pa.float64().id: (pl.Float64(), np.float64),
+    pa.float32().id: (pl.Float32(), np.float32),
+    pa.int64().id: (pl.Int64(), np.int64),
+    pa.int32().id: (pl.Int32(), np.int32),
+}
+NO_COLUMNS = pl.DataFrame()
 
 
 class InMemory(Source):
@@ -29,6 +38,11 @@ class Dataset(Source):
     def __init__(self, dataset: Any) -> None:
         self.dataset, self.schema = dataset, polars_schema(dataset.schema)
         self.labels = index_columns(dataset.schema)
+        # Without partitions, PyArrow's default partitioning lists every column.
+        if getattr(dataset, "partitioning", None) and (
+            first := next(dataset.get_fragments(), None)
+        ):
+            self.labels |= set(dataset.partitioning.schema.names) - set(first.physical_schema.names)
 
     def pieces(self, request: Request) -> Pieces:
         with reading("the dataset", pa.ArrowException):
@@ -67,18 +81,34 @@ def stream_pieces(batches: Iterable[pa.RecordBatch], request: Request) -> Pieces
 def to_chunk(bundle: list[pa.RecordBatch], request: Request, origin: str = "the source") -> Chunk:
     """Record batches of one schema as one chunk."""
     batch = bundle[0] if len(bundle) == 1 else pa.concat_batches(bundle)
-    dictionaries = {}
-    for name in request.coded:
-        at = batch.schema.get_field_index(name)
-        if isinstance(column := batch.column(at), pa.DictionaryArray):
-            codes, values = column.indices.cast(pa.int32()), column.dictionary
-            if codes.null_count:
-                codes = codes.fill_null(len(values))
-                values = pa.concat_arrays([values, pa.nulls(1, values.type)])
-            batch, dictionaries[name] = batch.set_column(at, name, codes), pl.Series(values)
+    flat, rest = {}, []
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if name in request.measured and (plain := PLAIN.get(column.type.id)):
+            flat[name] = Flat(plain[0], *stored_values(column, plain[1]))
+        elif name in request.coded and isinstance(column, pa.DictionaryArray):
+            flat[name] = _coded(column, f"the key {name!r} in {origin}")
+        else:
+            rest.append(name)
+    if not rest:
+        return Chunk(NO_COLUMNS, flat, origin)
+    batch = batch.select(rest)
     if (schema := _importable_schema(batch.schema)) != batch.schema:
         batch = batch.cast(schema)
-    return Chunk(pl.DataFrame(batch), dictionaries, origin)
+    return Chunk(pl.DataFrame(batch), flat, origin)
+
+
+def _coded(column: pa.DictionaryArray, what: str) -> Flat:
+    indices, values = column.indices, column.dictionary
+    codes, nulls = stored_values(indices, f"u{indices.type.byte_width}")
+    if nulls is not None:
+        codes = np.where(nulls, np.uint32(len(values)), codes)
+        values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+    # The compiled loops would follow such a code out of bounds.
+    if codes.max() >= len(values):
+        raise ReadError(f"Cannot read {what}: it has a code that its dictionary lacks.")
+    dictionary = pl.Series(values)
+    codes = codes.astype(np.uint32, copy=False).view(np.int32)
+    return Flat(dictionary.dtype, codes, None, dictionary)
 
 
 def polars_schema(schema: pa.Schema) -> pl.Schema:

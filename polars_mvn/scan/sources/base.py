@@ -4,23 +4,47 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
+from polars_mvn.core.arrays import Array, Bools, Ints
+from polars_mvn.core.threads import thread_count
 from polars_mvn.errors import InputTypeError, MvnError, ReadError
 from polars_mvn.state.keys import exactly, frame_of, subset, unnamed
 
-Table = TypeVar("Table", bound=Any)
+Table, Job = TypeVar("Table", bound=Any), TypeVar("Job")
+# A piece is this part of each thread's share of what is left, and has at most so many jobs.
+SHARES_PER_THREAD, MOST_JOBS = 3, 16
+
+
+class Flat(NamedTuple):
+    """A column in NumPy. With a `dictionary` its values are positions in that, and never null."""
+
+    dtype: pl.DataType
+    values: Array
+    nulls: Bools | None = None
+    dictionary: pl.Series | None = None
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows. A column named in `dictionaries` holds positions in that Series."""
+    """Some rows. Columns that a request calls coded or measured may be `flat`, not in `frame`."""
 
     frame: pl.DataFrame
-    dictionaries: Mapping[str, pl.Series] = field(default_factory=dict)
+    flat: Mapping[str, Flat] = field(default_factory=dict)
     origin: str = "the source"
+
+    @property
+    def height(self) -> int:
+        return next((len(column.values) for column in self.flat.values()), self.frame.height)
+
+    def take(self, rows: Ints) -> "Chunk":
+        flat = {
+            name: Flat(dtype, values[rows], None if nulls is None else nulls[rows], dictionary)
+            for name, (dtype, values, nulls, dictionary) in self.flat.items()
+        }
+        return Chunk(self.frame[rows] if self.frame.width else self.frame, flat, self.origin)
 
 
 # Work for one thread: calling it reads the rows.
@@ -130,6 +154,19 @@ def regrouped(tables: Iterable[Table], rows: int) -> Iterator[list[Table]]:
         if 2 * (held := held + height) >= rows:
             yield bundle
             bundle, held = [], 0
+    if bundle:
+        yield bundle
+
+
+def shares(jobs: Iterable[Job], size: Callable[[Job], float], total: float) -> Iterator[list[Job]]:
+    """Bundle jobs into pieces: long at first, for few handovers, then short, to end together."""
+    bundle: list[Job] = []
+    held, parts = 0.0, SHARES_PER_THREAD * thread_count()
+    for job in jobs:
+        bundle.append(job)
+        if (held := held + size(job)) * parts >= total or len(bundle) >= MOST_JOBS:
+            yield bundle
+            bundle, held, total = [], 0, total - held
     if bundle:
         yield bundle
 

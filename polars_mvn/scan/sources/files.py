@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby
+from math import inf
 
 import numpy as np
 import polars as pl
@@ -13,12 +14,14 @@ import pyarrow as pa
 from polars_mvn.core.threads import thread_count
 from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
 from polars_mvn.scan.sources.arrow import index_columns, polars_schema, to_chunk
-from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped
+from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped, shares
 from polars_mvn.scan.sources.formats import Layout
 from polars_mvn.scan.sources.paths import File, partition_values
 
 # Files below this size are handed out whole, about this many bytes to a piece.
 SMALL_FILE = 8 << 20
+# Below this size, one read of the whole file costs less than picking out columns.
+LOADED_FILE = 1 << 20
 # With fewer pieces than this for each thread, threads would stand idle at the end.
 PIECES_PER_THREAD = 2
 # Past this many files, the row count is estimated from their sizes.
@@ -77,20 +80,21 @@ class Files(Source):
         return total
 
     def pieces(self, request: Request) -> Pieces:
-        enough = PIECES_PER_THREAD * thread_count()
-        for spans in self.packed(request.rows, enough):
-            rows = _rows(spans[0])
-            if (
-                thread_count() > 1
-                and rows > 2 * request.rows
-                and rows * enough > (self.expected_rows or 0)
-            ):
-                # Too large a share for one thread: PyArrow decodes its columns in parallel here.
-                with closing(self._bundles(spans, request, threads=True)) as bundles:
-                    for bundle, origin in bundles:
-                        yield partial(lambda *args: [to_chunk(*args)], bundle, request, origin)
-            else:
-                yield partial(self._chunks, spans, request)
+        threads = thread_count()
+        enough, total = PIECES_PER_THREAD * threads, sum(map(_bytes, self.spans))
+        most = max(2 * request.rows, (self.expected_rows or 0) / enough) if threads > 1 else inf
+        for giant, jobs in groupby(
+            self.packed(request.rows, enough), lambda job: _rows(job[0]) > most
+        ):
+            if not giant:
+                for share in shares(jobs, lambda job: sum(map(_bytes, job)), total):
+                    yield partial(self._chunks, list(chain.from_iterable(share)), request)
+                continue
+            spans = chain.from_iterable(jobs)
+            # Too large a share for one thread: PyArrow decodes its columns in parallel here.
+            with closing(self._bundles(spans, request, threads=True)) as bundles:
+                for bundle, origin in bundles:
+                    yield partial(lambda *args: [to_chunk(*args)], bundle, request, origin)
 
     def packed(self, rows: int, enough: int, size: int = SMALL_FILE) -> Iterator[list[Span]]:
         """Lists of whole files of about `size` bytes, or one span of about `rows` rows of a larger
@@ -119,7 +123,7 @@ class Files(Source):
                 yield to_chunk(bundle, request, origin)
 
     def _bundles(
-        self, spans: list[Span], request: Request, *, threads: bool
+        self, spans: Iterable[Span], request: Request, *, threads: bool
     ) -> Generator[tuple[list[pa.RecordBatch], str], None, None]:
         """Batches to join into a chunk, and a file that has their schema."""
         with closing(self._batches(spans, request, threads=threads)) as batches:
@@ -133,11 +137,13 @@ class Files(Source):
     def _batches(
         self, spans: Iterable[Span], request: Request, *, threads: bool
     ) -> Generator[tuple[pa.RecordBatch, str], None, None]:
+        checked = None
         for span in spans:
-            layout = span.layout or _layout(span.file)
-            if layout.exact and not sum(layout.parts):
+            layout = span.layout or _layout(span.file, load=span.file.size < LOADED_FILE)
+            if layout.exact and not any(layout.parts):
                 continue
-            inside = self._check(layout, span, request)
+            if checked != (checked := (layout.schema, span.partition.keys(), request.sampled)):
+                inside = self._check(layout, span, request)
             outside = [name for name in request.columns if name not in inside]
             parts = span.parts or range(len(layout.parts))
             with (
@@ -176,13 +182,20 @@ class Files(Source):
         return [name for name in request.names if name in present]
 
 
-def _layout(file: File) -> Layout:
+def _layout(file: File, *, load: bool = False) -> Layout:
     with reading(file.path, pa.ArrowException):
-        return Layout.of(file.path)
+        return Layout.of(file.path, load=load)
 
 
 def _rows(span: Span) -> int:
     return sum(span.layout.parts[i] for i in span.parts) if span.layout and span.parts else 0
+
+
+def _bytes(span: Span) -> float:
+    """The span's share of its file's size."""
+    if span.layout is None or span.parts is None:
+        return span.file.size
+    return span.file.size * len(span.parts) / len(span.layout.parts)
 
 
 def _split(span: Span, rows: int) -> Iterator[Span]:

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from pathlib import Path
+from contextlib import ExitStack
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,6 +13,8 @@ from polars_mvn.scan.sources.paths import ARROW_SUFFIXES
 Batches = Generator[pa.RecordBatch, None, None]
 # What each column reads ahead, in all. Without a buffer PyArrow loads whole column chunks.
 READ_BUFFER = 16 << 20
+# In compressed bytes. PyArrow hashes every entry of every row group's dictionary.
+SMALL_DICTIONARY = 1 << 17
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -28,8 +31,9 @@ class Layout(ABC):
     exact: bool = False
 
     @staticmethod
-    def of(path: str) -> "Layout":
-        return Ipc(path) if Path(path).suffix.lower() in ARROW_SUFFIXES else Parquet(path)
+    def of(path: str, *, load: bool = False) -> "Layout":
+        """With `load` it may hold the whole file, for one thread to read without opening it again."""
+        return Ipc(path) if path.lower().endswith(ARROW_SUFFIXES) else Parquet(path, load=load)
 
     @abstractmethod
     def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
@@ -39,31 +43,45 @@ class Layout(ABC):
 class Parquet(Layout):
     exact = True
 
-    def __init__(self, path: str) -> None:
-        import pyarrow.parquet as pq
-
+    def __init__(self, path: str, *, load: bool) -> None:
         with pa.OSFile(path) as file:
-            footer = pq.ParquetFile(file)
-            self.path, self.schema, self.metadata = path, footer.schema_arrow, footer.metadata
-        self.parts = [self.metadata.row_group(i).num_rows for i in range(footer.num_row_groups)]
+            self._contents = file.read_buffer() if load else None
+            reader = _parquet(self._contents or file)
+            self.path, self.schema, self.metadata = path, reader.schema_arrow, reader.metadata
+        self.parts = [self.metadata.row_group(i).num_rows for i in range(reader.num_row_groups)]
+        self._loaded = reader if load else None
 
     def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
-        import pyarrow.parquet as pq
-
-        flat = [k for k in names if k in request.coded and self.schema.field(k).type in TEXT]
-        with pa.OSFile(self.path) as file:
-            reader = pq.ParquetFile(
-                file,
-                metadata=self.metadata,
-                read_dictionary=flat,
-                pre_buffer=False,
-                buffer_size=min(READ_BUFFER // max(len(names), 1), 1 << 16),
-                page_checksum_verification=True,
-            )
+        coded = [name for name in names if name in request.coded and self._repeats(name, parts)]
+        with ExitStack() as stack:
+            if (reader := self._loaded) is None or coded:
+                reader = _parquet(
+                    self._contents or stack.enter_context(pa.OSFile(self.path)),
+                    metadata=self.metadata,
+                    read_dictionary=coded,
+                    buffer_size=min(READ_BUFFER // max(len(names), 1), 1 << 16),
+                )
             size = even_step(sum(self.parts[i] for i in parts), request.rows)
             for batch in reader.iter_batches(size, list(parts), names, use_threads=threads):
                 # PyArrow also takes a name with a dot for a path into a struct.
                 yield batch if batch.num_columns == len(names) else batch.select(names)
+
+    def _repeats(self, name: str, parts: range) -> bool:
+        """Whether a text column has so few values that reading it as codes is the faster way."""
+        if self.schema.field(name).type not in TEXT or name not in (
+            leaves := self.metadata.schema.names
+        ):
+            return False
+        group = self.metadata.row_group(parts[0])
+        chunk = group.column(leaves.index(name))
+        size = chunk.data_page_offset - (chunk.dictionary_page_offset or 0)
+        return bool(chunk.has_dictionary_page and size < min(group.num_rows, SMALL_DICTIONARY))
+
+
+def _parquet(source: Any, **options: Any) -> Any:
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True, **options)
 
 
 class Ipc(Layout):
@@ -78,7 +96,10 @@ class Ipc(Layout):
 
     def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
         fields = [self.schema.get_field_index(name) for name in names]
-        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=threads)
+        # PyArrow copies out of the map if it is told to choose fields, even all of them.
+        options = pa.ipc.IpcReadOptions(
+            included_fields=fields if len(fields) < len(self.schema) else None, use_threads=threads
+        )
         # A map lasts as long as its batches, and pages count against the process until it ends.
         with pa.memory_map(self.path) if self.seekable else pa.OSFile(self.path) as file:
             reader = self._open(file, options)

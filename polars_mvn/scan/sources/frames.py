@@ -1,6 +1,6 @@
 """Polars frames as sources."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 from itertools import accumulate
@@ -8,7 +8,7 @@ from itertools import accumulate
 import polars as pl
 import polars.selectors as cs
 
-from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped
+from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped, shares
 from polars_mvn.state.keys import subset
 
 
@@ -23,7 +23,9 @@ class Eager(Source):
         if 8 * frame.height < request.rows * len(lengths):
             lengths = [frame.height]
         slices = map(frame.slice, accumulate(lengths, initial=0), lengths)
-        yield from _pieces(slices, request.rows)
+        bundles = regrouped(slices, request.rows)
+        for share in shares(bundles, lambda bundle: sum(map(len, bundle)), frame.height):
+            yield partial(map, _joined, share)
 
     def collect(self) -> pl.DataFrame:
         return self.frame
@@ -40,7 +42,8 @@ class Lazy(Source):
     def pieces(self, request: Request) -> Pieces:
         query = self.frame.select(cs.by_name(request.names))
         with reading("the LazyFrame", pl.exceptions.PolarsError), closing(_run(query)) as frames:
-            yield from _pieces(frames, request.rows)
+            for bundle in regrouped(frames, request.rows):
+                yield partial(map, _joined, [bundle])
 
     def lazy(self) -> pl.LazyFrame:
         return self.frame
@@ -52,10 +55,5 @@ def _run(query: pl.LazyFrame) -> Generator[pl.DataFrame, None, None]:
     yield from query.collect_batches()
 
 
-def _pieces(frames: Iterable[pl.DataFrame], rows: int) -> Pieces:
-    for bundle in regrouped(frames, rows):
-        yield partial(_joined, bundle)
-
-
-def _joined(bundle: list[pl.DataFrame]) -> list[Chunk]:
-    return [Chunk((pl.concat(bundle) if len(bundle) > 1 else bundle[0]).rechunk())]
+def _joined(bundle: list[pl.DataFrame]) -> Chunk:
+    return Chunk((pl.concat(bundle) if len(bundle) > 1 else bundle[0]).rechunk())

@@ -2,8 +2,10 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,8 +16,9 @@ from polars_mvn.state.keys import frame_of
 from polars_mvn.state.storage import PathLike
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-ARROW_SUFFIXES = {".arrow", ".arrows", ".feather", ".ipc"}
-TEXT_SUFFIXES = {".csv", ".tsv", ".txt"}
+ARROW_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
+# Compressed or not.
+TEXT_NAME = re.compile(r"\.(csv|tsv|txt)(\.(?!parquet$)\w+)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,10 @@ def find_files(paths: Iterable[PathLike]) -> list[File]:
         path = Path(given).expanduser()
         # A name that exists is that file, whatever characters it has.
         matches = [path] if path.exists() else _matches(path)
-        found = [file for match in matches if given for file in _files_under(match)]
+        found = [file for match in matches if given for file in _files_at(match)]
         if not found:
             raise MissingFileError(f"No file matches {os.fspath(given)!r}.")
-        files += [
-            File(str(file.absolute()), file.stat().st_size, _partition(file)) for file in found
-        ]
+        files += found
     return files
 
 
@@ -65,35 +66,42 @@ def _matches(pattern: Path) -> list[Path]:
     ]
 
 
-def _files_under(path: Path) -> Iterator[Path]:
+def _files_at(path: Path) -> Iterator[File]:
     if not path.is_dir():
-        if (
-            TEXT_SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]}
-            and path.suffix != ".parquet"
-        ):
-            raise InputError(
-                f"{path} is not Parquet or Arrow. Read CSV with pl.scan_csv(path).mvn.fit(...), or "
-                "pick a folder's data files with a glob such as '*.parquet'."
-            )
-        yield path
+        yield _file(str(path.absolute()), path.stat().st_size, _partition(path.parent))
         return
     if (path / "_delta_log").is_dir():
         raise InputError(
             f"{path} is a Delta table, whose files include deleted rows. Use pl.scan_delta."
         )
-    for child in sorted(path.iterdir()):
-        if not _is_bookkeeping(child.name):
-            yield from _files_under(child)
+    partition = _partition(path)
+    # Several times faster than pathlib, which tells with thousands of files.
+    for entry in sorted(os.scandir(path.absolute()), key=attrgetter("name")):
+        if _is_bookkeeping(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _files_at(path / entry.name)
+        else:
+            yield _file(entry.path, entry.stat().st_size, partition)
+
+
+def _file(path: str, size: int, partition: dict[str, str | None]) -> File:
+    if TEXT_NAME.search(path):
+        raise InputError(
+            f"{path} is not Parquet or Arrow. Read CSV with pl.scan_csv(path).mvn.fit(...), or "
+            "pick a folder's data files with a glob such as '*.parquet'."
+        )
+    return File(path, size, partition)
 
 
 def _is_bookkeeping(name: str) -> bool:
     """Such as the `_SUCCESS`, `_temporary` and `.crc` that writers leave beside data."""
-    data = "=" in name or Path(name).suffix.lower() in {".parquet", *ARROW_SUFFIXES}
+    data = "=" in name or name.lower().endswith((".parquet", *ARROW_SUFFIXES))
     return name.startswith(".") or (name.startswith("_") and not data)
 
 
-def _partition(file: Path) -> dict[str, str | None]:
-    pairs = (part.split("=", 1) for part in file.parts[:-1] if "=" in part)
+def _partition(folder: Path) -> dict[str, str | None]:
+    pairs = (part.split("=", 1) for part in folder.parts if "=" in part)
     return {unquote(key): None if value == HIVE_NULL else unquote(value) for key, value in pairs}
 
 

@@ -54,11 +54,11 @@ class Relation(Source):
         chunk = to_chunk(bundle, request)
         frame = chunk.frame
         with reading("the DuckDB relation", pl.exceptions.PolarsError):
-            for name in self.restored.keys() & frame.columns - chunk.dictionaries.keys():
+            for name in self.restored.keys() & frame.columns:
                 frame = frame.with_columns(
                     unnamed(frame, name).cast(self.restored[name]).alias(name)
                 )
-        return [Chunk(frame, chunk.dictionaries)]
+        return [Chunk(frame, chunk.flat)]
 
 
 def _lost_in_arrow(kind: Any) -> pl.DataType | None:
