@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import polars_mvn as mvn
+from polars_mvn.core import linalg, spectra
 from polars_mvn.jit import ledger
 from polars_mvn.scan import plan
 from polars_mvn.scan.kernels import choice
@@ -20,11 +21,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(params=["blas", "compiled"])
 def kernel(request, monkeypatch):
-    """Send every batch, however small, through one kernel."""
+    """Send every batch and stack of matrices, however small, through one kind of kernel."""
     compiled = request.param == "compiled"
     monkeypatch.setattr(ledger.LEDGER, "lost", 0.0)
     monkeypatch.setattr(ledger, "LOADING_NANOSECONDS", 0 if compiled else float("inf"))
     monkeypatch.setattr(choice, "LEAST_VALUES", 0)
+    monkeypatch.setattr(linalg, "COMPILED_STACK", 1)
+    monkeypatch.setattr(spectra, "JACOBI_STACK", 1)
     return request.param
 
 

@@ -77,7 +77,10 @@ class Classes:
         for classes, rows, costs in self._costs(batch):
             low = costs.min(axis=0)
             better = low < least[rows]
-            best[rows] = np.where(better, (costs == low).argmax(axis=0) + classes.start, best[rows])
+            # As argmin, which is several times slower down columns this short.
+            countdown = np.arange(len(costs), 0, -1, np.min_scalar_type(len(costs)))[:, None]
+            behind = ((costs == low) * countdown).max(axis=0).astype(np.int32)
+            best[rows] = np.where(better, classes.start + len(costs) - behind, best[rows])
             least[rows] = np.fmin(low, least[rows])
         return np.where(np.isfinite(least), self.groups[best], -1).astype(np.int32)
 
@@ -98,13 +101,15 @@ class Classes:
             for start in range(0, len(self.groups), step):
                 classes = slice(start, start + step)
                 if self._linear:
-                    costs = self._linear[0][classes] @ values[0].T + self._linear[1][classes, None]
+                    costs = self._linear[0][classes] @ values[0].T
+                    costs += self._linear[1][classes, None]
                 else:
                     costs = squared_length(
                         matrices_of(self.laws.factor.whitener, self.groups[classes]),
                         values - self._offsets[classes, None],
                     )
-                yield classes, rows, costs + self.penalty[classes, None]
+                costs += self.penalty[classes, None]
+                yield classes, rows, costs
 
     @cached_property
     def _offsets(self) -> Floats:

@@ -8,15 +8,9 @@ import polars as pl
 from polars_mvn.analyses.answers import require_stratum
 from polars_mvn.analyses.units import Covariance, Units
 from polars_mvn.core.arrays import Array, blockwise, diagonal
-from polars_mvn.core.linalg import (
-    apply,
-    correlation,
-    eigenvectors,
-    leading_sign,
-    singular_vectors,
-    transposed,
-)
+from polars_mvn.core.linalg import apply, correlation, transposed
 from polars_mvn.core.manova import wilks
+from polars_mvn.core.spectra import eigenvectors, leading_sign, singular_vectors
 from polars_mvn.core.status import Status, answered, flag
 from polars_mvn.core.tails import f_tail
 from polars_mvn.errors import InputError, check_choice
@@ -54,7 +48,7 @@ def pca(
             loadings=vectors[:, :k] * leading_sign(vectors[:, :k]),
         )
 
-    fields = blockwise(work, len(units), 8 * p * p)
+    fields = blockwise(work, len(units), 2 * p * p)
     units.require("principal components", fields["status"])
     return long_frame(
         units.keys, {"component": _numbered(k), "n": units.n, **fields}, groups=len(units), each=k

@@ -95,7 +95,7 @@ def orthonormal(state: State, contrast: Contrast | None) -> State:
     # In two steps: the caller's weights cancel a common offset exactly, and rounded ones do not.
     names = tuple(element_name("contrast", i) for i in range(len(weights)))
     basis = np.linalg.inv(np.linalg.qr(weights.T, mode="r")).T
-    return mapped(mapped(state, names, weights), names, basis)
+    return mapped(state, names, weights, basis)
 
 
 def _log_dets(spread: Spread) -> dict[str, Array]:

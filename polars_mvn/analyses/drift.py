@@ -85,4 +85,4 @@ def _divergences(
 
     order = np.argsort(-np.nan_to_num(diagonal(second.scatter), posinf=0).max(axis=0, initial=0))
     shared = bool((b == b[:1]).all())
-    return blockwise(work, len(a), 4 * first.width)
+    return blockwise(work, len(a), first.width)

@@ -59,11 +59,11 @@ class Design:
         if not whole:
             means = np.where(strata.occupied[:, None], moments.mean, 0)
             return self._project(means, sorted(model, key=sorted), None)
+        if strata.levels.width in map(len, whole):
+            return self.saturated()
         largest = max(
             whole, key=lambda effect: (len(self._partition(effect)[1]), len(effect), sorted(effect))
         )
-        if len(largest) == strata.levels.width:
-            return self.saturated()
         rest = sorted(model - Term("", largest).effects, key=sorted)
         cells, owners = self._partition(largest)
         values, rank = self._project(

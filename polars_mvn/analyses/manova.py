@@ -8,8 +8,9 @@ from polars_mvn.analyses.arguments import Contrast, contrasted, covariates_first
 from polars_mvn.analyses.covariance_tests import orthonormal
 from polars_mvn.analyses.hypotheses import Model, SsType, linear_model
 from polars_mvn.core.arrays import Array, blockwise, diagonal
-from polars_mvn.core.linalg import singular_values, transposed
+from polars_mvn.core.linalg import transposed
 from polars_mvn.core.manova import TESTS
+from polars_mvn.core.spectra import singular_values
 from polars_mvn.core.status import Status, answered, first_failure, flag
 from polars_mvn.core.structure import epsilons
 from polars_mvn.core.tails import f_tail

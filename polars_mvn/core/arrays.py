@@ -53,6 +53,12 @@ def blockwise(work: Callable[[slice], dict[str, Array]], size: int, width: int) 
     return whole
 
 
+def aligned(size: int, make: Callable[[int], Floats] = np.zeros) -> Floats:
+    """An array that starts a cache line, so that no vector straddles two."""
+    memory = make(size + 8)
+    return memory[-memory.ctypes.data // 8 % 8 :][:size]
+
+
 def gather(values: Array, rows: Rows) -> Array:
     """`values[rows]`. For positions, `take` copies short rows several times faster."""
     return (

@@ -4,17 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_mvn.core.arrays import Array, Floats, Ints, Rows, diagonal, outer
+from polars_mvn.core.arrays import Floats, Ints, Rows, diagonal, outer
 from polars_mvn.core.status import Codes, Status, flag
+from polars_mvn.jit.ledger import LEDGER
 
 # The share of a variance that summing and merging may get wrong.
 ARITHMETIC_NOISE = 1e-12
 # Past this width, one LAPACK call per matrix beats NumPy operations across the stack.
 VECTORISED_WIDTH = 32
+# The least stack for compiled code, and what NumPy loses to it for each entry.
+COMPILED_STACK, NANOSECONDS = 64, 4
 # A column is blamed for a dependency when its weight in it exceeds this share of the largest.
 BLAME_SHARE = 1e-3
-# Entries this close in size are a tie, so that rounding never picks a vector's sign.
-SIGN_TIE = 1e-8
 
 
 @dataclass(frozen=True)
@@ -57,18 +58,17 @@ def factorise(matrices: Floats, noise: Floats | float = 0.0) -> Factor:
     other columns leave unexplained. A matrix is singular when arithmetic and the `noise`
     (G, p) on its diagonal could account for that share, so units never matter.
     """
-    variance = diagonal(matrices)
+    variance = diagonal(matrices).copy()
     with np.errstate(all="ignore"):
-        scale = 1 / np.sqrt(variance)
-        whitener = _inverse_cholesky(matrices, scale)
-        inflation = np.einsum("gij,gij->gj", whitener, whitener)
-        regular = (inflation * (ARITHMETIC_NOISE + noise / variance) < 1).all(axis=1)
-        whitener *= scale[:, None, :]
-        status = flag(~regular, Status.SINGULAR)
+        whitener, inflation = _whiteners(matrices, 1 / np.sqrt(variance))
+        regular = inflation * (ARITHMETIC_NOISE + noise / variance) < 1
+        status = np.zeros(len(matrices), np.uint8)
         if not regular.all():
+            status = flag(failed := ~regular.all(axis=1), Status.SINGULAR)
             status[~np.isfinite(variance).all(axis=1)] = Status.NON_FINITE
-            whitener[~regular] = np.nan
-        return Factor(whitener, -2 * np.log(diagonal(whitener)).sum(axis=1), status)
+            whitener[failed] = np.nan
+        logs = np.log(diagonal(whitener).copy())
+        return Factor(whitener, -2 * np.einsum("gj->g", logs), status)
 
 
 def dot(left: Floats, right: Floats) -> Floats:
@@ -94,9 +94,17 @@ def transposed(matrices: Floats) -> Floats:
     return np.ascontiguousarray(matrices.swapaxes(-1, -2))
 
 
+def times(left: Floats, right: Floats) -> Floats:
+    """`left @ right`, as a single product if there is one `right` for the whole stack."""
+    if right.size != right.shape[-2] * right.shape[-1] or right.ndim > left.ndim:
+        return left @ right
+    product = left.reshape(-1, left.shape[-1]) @ right.reshape(right.shape[-2:])
+    return product.reshape(*left.shape[:-1], right.shape[-1])
+
+
 def congruent(weights: Floats, matrices: Floats) -> Floats:
     """C · M · Cᵀ."""
-    return weights @ matrices @ transposed(weights)
+    return weights @ times(matrices, transposed(weights))
 
 
 def correlation(matrices: Floats) -> Floats:
@@ -108,44 +116,6 @@ def correlation(matrices: Floats) -> Floats:
         np.clip(scaled, -1, 1, out=scaled)
         diagonal(scaled)[...] = np.sign(diagonal(scaled))
     return scaled
-
-
-def eigenvectors(matrices: Floats) -> tuple[Floats, Floats]:
-    """The eigenvalues (G, p) of positive semidefinite matrices, largest first, and the unit
-    eigenvectors as the rows of matrices (G, p, p). NaN for NaN.
-    """
-    usable, broken = _finite_stand_ins(matrices)
-    # With mixed units, LAPACK keeps the small eigenvalues only if the large variances come first.
-    order = np.argsort(-diagonal(usable), axis=1, kind="stable")
-    each = np.arange(len(order))[:, None]
-    values, columns = np.linalg.eigh(usable[each[:, :, None], order[:, :, None], order[:, None]])
-    columns[each, order] = columns.copy()
-    values[broken] = columns[broken] = np.nan
-    return np.maximum(values[:, ::-1], 0), transposed(columns[:, :, ::-1])
-
-
-def singular_vectors(matrices: Floats) -> tuple[Floats, Floats, Floats]:
-    """U, s and Vᵀ of the thin decompositions of matrices (G, r, p); NaN for NaN."""
-    usable, broken = _finite_stand_ins(matrices)
-    left, values, right = np.linalg.svd(usable, full_matrices=False)
-    left[broken] = values[broken] = right[broken] = np.nan
-    return left, values, right
-
-
-def singular_values(matrices: Floats) -> Floats:
-    """The s of `singular_vectors`, which is faster alone."""
-    usable, broken = _finite_stand_ins(matrices)
-    values: Array = np.linalg.svd(usable, compute_uv=False)
-    values[broken] = np.nan
-    return values
-
-
-def leading_sign(vectors: Floats) -> Floats:
-    """The sign (..., 1) of each vector's largest entry, or of the first of several."""
-    size = np.abs(vectors)
-    leading = (size >= (1 - SIGN_TIE) * size.max(axis=-1, keepdims=True)).argmax(axis=-1)
-    sign: Floats = np.sign(np.take_along_axis(vectors, leading[..., None], axis=-1))
-    return sign
 
 
 def degenerate_columns(scatter: Floats, noise: Floats) -> tuple[Ints, Ints]:
@@ -162,13 +132,18 @@ def degenerate_columns(scatter: Floats, noise: Floats) -> tuple[Ints, Ints]:
     return np.flatnonzero(constant), rest[weight > BLAME_SHARE * weight.max()]
 
 
-def _finite_stand_ins(matrices: Floats) -> tuple[Floats, Ints]:
-    """LAPACK fails a whole stack for one NaN, so zeros stand in for such matrices."""
-    broken = np.flatnonzero(~np.isfinite(matrices).all(axis=(1, 2)))
-    if len(broken):
-        matrices = matrices.copy()
-        matrices[broken] = 0
-    return matrices, broken
+def _whiteners(matrices: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """The whiteners, and the diagonal of each R⁻¹, where `scale` (G, p) turns a matrix into R."""
+    narrow = matrices.shape[-1] <= VECTORISED_WIDTH
+    if narrow and len(matrices) >= COMPILED_STACK and LEDGER.repays(NANOSECONDS * matrices.size):
+        from polars_mvn.core.cholesky import whiteners
+
+        return whiteners(matrices, scale)
+    # With the groups varying fastest, every operation runs over long contiguous vectors.
+    inverse = _inverse_cholesky(matrices, scale := np.asfortranarray(scale))
+    inflation = np.einsum("gij,gij->gj", inverse, inverse)
+    inverse *= scale[:, None, :]
+    return inverse, inflation
 
 
 def _inverse_cholesky(matrices: Floats, scale: Floats) -> Floats:
@@ -185,10 +160,9 @@ def _inverse_cholesky(matrices: Floats, scale: Floats) -> Floats:
             lower, failed = lapack.dpotrf(matrix, lower=1)
             matrix[...] = np.nan if failed else lapack.dtrtri(lower, lower=1)[0]
         return stack
-    # With the groups on the last axis, every operation runs over long contiguous vectors.
     work = matrices.transpose(1, 2, 0).copy()
-    scale = scale.T.copy()
-    inverse = np.zeros_like(work)
+    scale = scale.T
+    inverse = np.zeros(work.shape)
     for j in range(p):
         column = work[j:, j] * scale[j:] * scale[j]
         column -= np.einsum("ikg,kg->ig", work[j:, :j], work[j, :j])

@@ -4,7 +4,8 @@ import numpy as np
 
 from polars_mvn.core.arrays import Array, Floats
 from polars_mvn.core.difference import residual_weights
-from polars_mvn.core.linalg import factorise, singular_vectors, transposed
+from polars_mvn.core.linalg import factorise, transposed
+from polars_mvn.core.spectra import singular_vectors
 
 Test = dict[str, Array]
 

@@ -79,7 +79,8 @@ class Moments:
 
     def usable(self, rows: int) -> Codes:
         """Whether each group is finite and has at least `rows` rows."""
-        broken = flag(~self.finite.all(axis=1), Status.NON_FINITE)
+        finite = self.finite
+        broken = flag(np.False_ if finite.all() else ~finite.all(axis=1), Status.NON_FINITE)
         return np.maximum(flag(self.n < rows, Status.TOO_FEW_ROWS), broken)
 
     def take(self, rows: Rows) -> "Moments":
@@ -111,11 +112,15 @@ class Moments:
             mean=self.mean.take(columns, axis=1),
             residual=self.residual.take(columns, axis=1),
             noise=self.noise.take(columns, axis=1),
-            scatter=self.scatter[..., columns[:, None], columns],
+            scatter=self.scatter.reshape(*self.scatter.shape[:-2], self.p**2).take(
+                columns[:, None] * self.p + columns, axis=-1
+            ),
         )
 
-    def mapped(self, weights: Floats) -> "Moments":
-        """The moments of weights · x, for `weights` (k, p)."""
+    def mapped(self, weights: Floats, *further: Floats) -> "Moments":
+        """The moments of weights · x, for `weights` (k, p); then of each `further` map of that."""
+        if further and self.pooled_only:
+            return self.mapped(weights).mapped(*further)
 
         def work(rows: slice) -> dict[str, Array]:
             part = self.take(rows)
@@ -124,6 +129,8 @@ class Moments:
                 noise = mapped_noise(part.noise, np.outer(part.n, variance), weights)
                 return {"mean": mean, "residual": residual, "noise": noise}
             spread = part.spread.mapped(weights)
+            for step in further:
+                (mean, residual), spread = linear_map(mean, residual, step), spread.mapped(step)
             return {
                 "mean": mean,
                 "residual": residual,

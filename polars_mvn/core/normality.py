@@ -3,7 +3,8 @@
 import numpy as np
 
 from polars_mvn.core.arrays import Array, Floats, diagonal
-from polars_mvn.core.linalg import correlation, dot, eigenvectors, transposed
+from polars_mvn.core.linalg import correlation, dot, transposed
+from polars_mvn.core.spectra import eigenvectors
 
 # The transformations of skewness and kurtosis are defined from here on.
 LEAST_ROWS = 8

@@ -1,7 +1,8 @@
 """Upper tails that stay right far past underflow, and their quantiles."""
 
+import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,13 @@ MOST_TERMS = 1000
 SETTLED = 1e-15
 # From these on, a series of this degree gives t's quantile to within 1e-12.
 SMOOTH_DF, SMOOTH_ALPHA, CURVE_DEGREE = 2, 1e-4, 24
+# For this many t statistics a series is faster, and within these bounds it is right to 1e-13.
+MANY, SERIES_DF, SERIES_REACH, SERIES_TERMS = 1024, 14, 0.5, 12
 
 
 def f_tail(f: ArrayLike, df1: ArrayLike, df2: ArrayLike) -> dict[str, Array]:
     """`p_value` and `log_p_value` of F statistics. The arguments broadcast; NaN stays NaN."""
-    from scipy import special
-
-    return _tail(lambda x, a, b: special.fdtrc(a, b, x), _log_f_tail, f, df1, df2)
+    return _tail(_near_f_tail, _log_f_tail, f, df1, df2)
 
 
 def chi2_tail(chi2: ArrayLike, df: ArrayLike) -> dict[str, Array]:
@@ -90,6 +91,49 @@ def _tail(
 
     tails = blockwise(work, len(flat[0]), 16)
     return {name: values.reshape(arrays[0].shape) for name, values in tails.items()}
+
+
+def _near_f_tail(f: Floats, df1: Floats, df2: Floats) -> Floats:
+    from scipy import special
+
+    if len(f) < MANY or not (df1 == 1).all():
+        return special.fdtrc(df1, df2, f)
+    p, w = np.empty(len(f)), np.log1p(f / df2)
+    near = (df2 >= SERIES_DF) & (w <= SERIES_REACH)
+    p[near], p[~near] = _t_tail(w[near], df2[near]), special.fdtrc(1, df2[~near], f[~near])
+    return p
+
+
+def _t_tail(w: Floats, df: Floats) -> Floats:
+    """Both tails of t at w = log(1 + t²/df), in a third of SciPy's time.
+
+    They are the share beyond w of ∫ e^(−rs)·s^−½·φ(s) ds, with r = df/2 − 1/4 and φ(s) =
+    (sinh(s/2) / (s/2))^−½. Each power in φ's series gives an incomplete gamma function.
+    """
+    from scipy import special
+
+    rate = df / 2 - 1 / 4
+    gamma, edge = special.erfc(np.sqrt(rate * w)), np.sqrt(rate * w / np.pi) * np.exp(-rate * w)
+    total, whole, spread = gamma.copy(), [1.0], 1 / rate
+    for n, coefficient in enumerate(_phi_series()[1:], 1):
+        for k in (2 * n - 2, 2 * n - 1):
+            gamma *= k + 1 / 2
+            gamma += edge
+            gamma *= spread
+            edge *= w
+        total += coefficient * gamma
+        whole.append(coefficient * math.gamma(2 * n + 1 / 2) / math.sqrt(math.pi))
+    share: Floats = total / np.polynomial.polynomial.polyval(spread**2, whole)
+    return np.minimum(share, 1)
+
+
+@cache
+def _phi_series() -> list[float]:
+    """The coefficients of φ in s², by Euler's rule for a power of a series."""
+    base, series = [1 / (4**k * math.factorial(2 * k + 1)) for k in range(SERIES_TERMS)], [1.0]
+    for n in range(1, SERIES_TERMS):
+        series.append(sum((k / 2 - n) * base[k] * series[n - k] for k in range(1, n + 1)) / n)
+    return series
 
 
 def _log_f_tail(f: Floats, df1: Floats, df2: Floats) -> Floats:

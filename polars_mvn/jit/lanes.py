@@ -85,6 +85,30 @@ def _multiply(_: Any, a: Any, b: Any) -> Any:
     return lanes(lanes, lanes), lambda _, builder, __, args: builder.fmul(*args)
 
 
+def _multiply_subtract(_: Any, a: Any, b: Any, c: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit_multiply_add(builder, *args[:2], builder.fneg(args[2]))
+
+    return lanes(*[lanes] * 3), code
+
+
+def _divide(_: Any, a: Any, b: Any) -> Any:
+    return lanes(lanes, lanes), lambda _, builder, __, args: builder.fdiv(*args)
+
+
+def _root(_: Any, a: Any) -> Any:
+    return lanes(lanes), lambda _, builder, __, args: emit_call(
+        builder, "llvm.sqrt.v4f64", VECTOR, args
+    )
+
+
+def _with_sign(_: Any, a: Any, b: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit_call(builder, "llvm.copysign.v4f64", VECTOR, args)
+
+    return lanes(lanes, lanes), code
+
+
 def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return lanes(*[lanes] * 3), lambda _, builder, __, args: emit_multiply_add(builder, *args)
 
@@ -92,4 +116,8 @@ def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 splat, total = map(intrinsic, (_splat, _total))
 # turns(a) is a with each lane taking the next one's value, and with each taking the next but one's.
 turns = intrinsic(_turns)
-add, subtract, multiply, multiply_add = map(intrinsic, (_add, _subtract, _multiply, _multiply_add))
+add, subtract, multiply = map(intrinsic, (_add, _subtract, _multiply))
+# These are a·b + c and a·b − c.
+multiply_add, multiply_subtract = map(intrinsic, (_multiply_add, _multiply_subtract))
+# with_sign(a, b) has the size of a and the sign of b.
+divide, root, with_sign = map(intrinsic, (_divide, _root, _with_sign))

@@ -56,10 +56,10 @@ def transform(state: State, combinations: Combinations) -> State:
     return mapped(state, tuple(combinations), combination_weights(state, combinations))
 
 
-def mapped(state: State, names: tuple[str, ...], weights: Floats) -> State:
-    """The state of the columns `names` = weights · x."""
+def mapped(state: State, names: tuple[str, ...], *maps: Floats) -> State:
+    """The state of the columns `names`, which are x under each of the linear `maps` in turn."""
     require_state_memory(len(state), len(names), pooled_only=state.moments.pooled_only)
-    return replace(state, columns=names, moments=state.moments.mapped(weights))
+    return replace(state, columns=names, moments=state.moments.mapped(*maps))
 
 
 def combination_weights(state: State, combinations: Combinations) -> Floats:

@@ -1,12 +1,12 @@
 """Building result frames: keys first, then fields, with nulls where there is no answer."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Ints
+from polars_mvn.core.arrays import Array, Ints, T, each_block
 from polars_mvn.core.status import STATUS_NAMES
 from polars_mvn.state.keys import frame_of, rows_of
 
@@ -19,7 +19,7 @@ def result_frame(keys: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFram
     """The keys, then each field. NaN becomes null, and `status` codes become their names."""
     size = next(len(values) for values in fields.values() if not isinstance(values, str))
     taken = keys.columns
-    results = [_series(name, values, size) for name, values in fields.items()]
+    results = _each_column(lambda name: _series(name, fields[name], size), list(fields), size)
     return frame_of(
         taken + [free_name(name, taken) for name in fields], keys.get_columns() + results
     )
@@ -32,7 +32,7 @@ def long_frame(
 
     An array is (groups, each, ...), or (groups,) to repeat it. A Series holds `each` labels.
     """
-    owners = np.repeat(np.arange(groups), each)
+    owners = np.repeat(np.arange(groups, dtype=np.uint32), each)
 
     def lengthen(name: str, values: Field) -> Field:
         if isinstance(values, str):
@@ -45,7 +45,14 @@ def long_frame(
             else values.reshape(groups * each, *values.shape[2:])
         )
 
-    return result_frame(rows_of(keys, owners), {k: lengthen(k, v) for k, v in fields.items()})
+    long = _each_column(lambda name: lengthen(name, fields[name]), list(fields), groups * each)
+    return result_frame(rows_of(keys, owners), dict(zip(fields, long, strict=True)))
+
+
+def _each_column(work: Callable[[str], T], names: list[str], size: int) -> list[T]:
+    """The results of `work`, from threads if columns of this `size` repay them."""
+    blocks = each_block(lambda some: [work(name) for name in names[some]], len(names), size)
+    return [result for block in blocks for result in block]
 
 
 def free_name(name: str, keys: Iterable[str]) -> str:

@@ -72,3 +72,28 @@ def test_adjustment_stays_inside_families_and_skips_nan(families):
         holm = np.minimum(np.maximum.accumulate(ranked * np.arange(len(ranked), 0, -1)), 1)
         close(found["holm"][own][np.argsort(p[own])], holm)
     assert np.isnan(found["holm"][::11]).all()
+
+
+@pytest.mark.parametrize("df", [3, 13.9, 14, 21.5, 300, 1e5, 1e12])
+def test_many_t_tails_are_as_right_as_one(df):
+    squares = np.concatenate([[0, np.inf, np.nan], np.geomspace(1e-12, 2000, 2000)])
+    found = f_tail(squares, 1, df)["log_p_value"]
+    assert found[0] == pytest.approx(0, abs=1e-15)
+    assert found[1] == -np.inf
+    assert np.isnan(found[2])
+    expected = [f_tail(x, 1, df)["log_p_value"] for x in squares[3:]]
+    np.testing.assert_allclose(found[3:], expected, rtol=1e-13, atol=1e-13)
+
+
+@pytest.mark.parametrize("power", [1, 4, 60])
+def test_holm_is_right_however_many_are_small(power):
+    rng = np.random.default_rng(power)
+    p, families = rng.random(3000) ** power, rng.integers(0, 40, 3000) ** 2 // 40
+    p[::17] = np.nan
+    found = adjusted(p, families, "holm")
+    assert np.array_equal(np.isnan(found), np.isnan(p))
+    for family in np.unique(families):
+        own = np.flatnonzero((families == family) & ~np.isnan(p))
+        own = own[np.argsort(p[own])]
+        steps = np.maximum.accumulate(p[own] * np.arange(len(own), 0, -1))
+        assert np.array_equal(found[own], np.minimum(steps, 1))

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_mvn.core.arrays import Array, Floats
+from polars_mvn.core.arrays import Array, Floats, aligned
 from polars_mvn.jit.compiler import kernel
 from polars_mvn.jit.memory import Pointer, offset, prefetch
-from polars_mvn.scan.kernels.panel import SPARE, aligned, row_stride
+from polars_mvn.scan.kernels.panel import SPARE, row_stride
 
 # A panel of this many values stays in cache. With many groups a longer block wins, since it
 # brings each group's record into cache for more rows.

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import BLOCK_VALUES, Array, Floats, Ints, each_block
+from polars_mvn.core.arrays import BLOCK_VALUES, Array, Floats, Ints, aligned, each_block
 from polars_mvn.core.merge import absorb_all
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.threads import thread_count
@@ -22,7 +22,7 @@ from polars_mvn.jit.lanes import LANES
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.kernels.blocks import LEAST_TALLY, PRESENT, Space, block_rows
 from polars_mvn.scan.kernels.loops import STAGGER, add_groups, take_in
-from polars_mvn.scan.kernels.panel import aligned, describe, padded
+from polars_mvn.scan.kernels.panel import describe, padded
 from polars_mvn.scan.kernels.records import DEPTH, HEADER, means_share, products, unpack
 from polars_mvn.scan.kernels.tables import GroupIds
 from polars_mvn.state.combine import Part, Pile, require_countable

@@ -6,9 +6,9 @@ triangular, a strip stops at the last input that its outputs use.
 
 import numpy as np
 
-from polars_mvn.core.arrays import Array, Floats, Ints, each_block
+from polars_mvn.core.arrays import Array, Floats, Ints, aligned, each_block
 from polars_mvn.jit.compiler import kernel
-from polars_mvn.jit.lanes import LANES, add, multiply, multiply_add, splat, subtract, total
+from polars_mvn.jit.lanes import LANES, multiply, multiply_add, splat, subtract
 from polars_mvn.jit.memory import Pointer, load, load_across, offset, pointer, prefetch, store
 from polars_mvn.jit.tiles import MOST_TILES, TILE, put_tiles
 from polars_mvn.scan.batch import Batch
@@ -24,11 +24,10 @@ from polars_mvn.scan.kernels.blocks import (
     fetch_ahead,
     sort_block,
 )
-from polars_mvn.scan.kernels.panel import aligned, describe, fill, fill_rows, padded, row_stride
+from polars_mvn.scan.kernels.panel import describe, fill, fill_rows, padded, row_stride
 
 RUN = LANES * MOST_TILES
-# Fewer values than this are scored row by row.
-SHORT = 96
+# With many groups a block is this long, so that each record is fetched for several rows.
 MOST_PANEL_VALUES = 1 << 22
 _NONE = np.empty(0)
 
@@ -46,7 +45,8 @@ class Packed:
             for top in range(0, width, LANES)
         ]
         j, i = np.hstack(strips)
-        entries, inside = np.minimum(i, p - 1) * p + np.minimum(j, p - 1), (i < p) & (j < p)
+        entries = np.minimum(i, p - 1) * p + np.minimum(j, p - 1)
+        outside = np.flatnonzero((i >= p) | (j >= p))
         flat, own = matrices.reshape(len(matrices), -1), len(matrices) > 1
         self._shared = _NONE if own else aligned(len(i))
         self._records = aligned(size * (2 * width + len(i) * own)).reshape(size, -1)
@@ -56,11 +56,13 @@ class Packed:
             self._records[rows, :p] = mean[rows]
             self._records[rows, width : width + p] = residual[rows]
             if own:
-                self._records[rows, 2 * width :] = flat[rows].take(entries, axis=1) * inside
+                self._records[rows, 2 * width :] = flat[rows].take(entries, axis=1)
+                self._records[rows, 2 * width + outside] = 0
 
         each_block(write, size, self._records.shape[1])
         if not own:
-            self._shared[:] = flat[0, entries] * inside
+            self._shared[:] = flat[0, entries]
+            self._shared[outside] = 0
 
     def squares(self, batch: Batch, ids: Array) -> Floats:
         """(1, rows) if `summed`, otherwise (p, rows). Rows with the id −1 get any value."""
@@ -93,27 +95,6 @@ def _centre(
 
 
 @kernel()
-def _row(
-    record: Pointer, matrix: Pointer, width: int, summed: bool, row: Pointer, d: Pointer
-) -> float:
-    """Score one row of the panel. Unless `summed`, its squares replace it there."""
-    for j in range(0, width, LANES):
-        store(d, j, subtract(subtract(load(row, j), load(record, j)), load(record, width + j)))
-    squares, top = splat(0.0), 0
-    while top < width:
-        a, b, j = splat(0.0), splat(0.0), 0
-        while j < (top + LANES if summed else width):
-            a = multiply_add(splat(d[j]), load(matrix, 0), a)
-            b = multiply_add(splat(d[j + 1]), load(matrix, 4), b)
-            a = multiply_add(splat(d[j + 2]), load(matrix, 8), a)
-            b = multiply_add(splat(d[j + 3]), load(matrix, 12), b)
-            j, matrix = j + LANES, offset(matrix, TILE)
-        store(row, top, multiply(add(a, b), add(a, b)))
-        squares, top = add(squares, load(row, top)), top + LANES
-    return total(squares)  # type: ignore[no-any-return]
-
-
-@kernel()
 def _run(
     record: Pointer,
     matrix: Pointer,
@@ -132,7 +113,8 @@ def _run(
     for t in range(strips):
         i = LANES * t
         for k in range(LANES):
-            prefetch(panel, order[min(i + k, last) + ROWS_AHEAD] * stride)
+            coming = order[min(i + k, last) + ROWS_AHEAD]
+            prefetch(panel, coming * stride), prefetch(out, coming)
         a, b = offset(panel, order[i] * stride), offset(panel, order[min(i + 1, last)] * stride)
         c, d = (
             offset(panel, order[min(i + 2, last)] * stride),
@@ -203,29 +185,9 @@ def _squares(
             fetch_ahead(pointer(records), size, present, k, groups)
             record = offset(pointer(records), present[k] * size)
             matrix = pointer(shared) if len(shared) else offset(record, 2 * width)
-            first, end = bounds[k], bounds[k + 1]
-            while first < end:
-                run = min(RUN, end - first)
-                if run * width < SHORT:
-                    prefetch(rows, order[first + ROWS_AHEAD] * stride)
-                    row = offset(rows, order[first] * stride)
-                    scores[order[first]] = _row(
-                        record, matrix, width, summed, row, pointer(scratch)
-                    )
-                    first += 1
-                else:
-                    _run(
-                        record,
-                        matrix,
-                        width,
-                        summed,
-                        rows,
-                        offset(order, first),
-                        run,
-                        pointer(scratch),
-                        scores,
-                    )
-                    first += run
+            for first in range(bounds[k], bounds[k + 1], RUN):
+                run, some = min(RUN, bounds[k + 1] - first), offset(order, first)
+                _run(record, matrix, width, summed, rows, some, run, pointer(scratch), scores)
         for first in range(0, 0 if summed else count, step):
             for j in range(len(out)):
                 for i in range(first, min(first + step, count)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polars_mvn.core.arrays import Floats, Ints
+from polars_mvn.core.arrays import Ints
 from polars_mvn.jit.compiler import kernel
 from polars_mvn.jit.lanes import LANES, multiply_add, splat, total
 from polars_mvn.jit.memory import (
@@ -42,12 +42,6 @@ def describe(columns: list[Numbers]) -> Ints:
         layout += [0, 0, 0] * (length - 1)
     layout += [0, 0, 0] * (-len(layout) // FIELDS % LANES)
     return np.array(layout, np.int64).reshape(-1, FIELDS)
-
-
-def aligned(size: int, make: type = np.zeros) -> Floats:  # type: ignore[assignment]
-    """An array that starts a cache line, so that no vector straddles two."""
-    memory: Floats = make(size + 8)
-    return memory[-memory.ctypes.data // 8 % 8 :][:size]
 
 
 @kernel()
