@@ -85,7 +85,7 @@ def _sweep(
                 a, b = load(squares, i * HAND + g), load(squares, j * HAND + g)
                 half, square = multiply(subtract(b, a), splat(0.5)), multiply(inner, inner)
                 radius = root(multiply_add(half, half, add(square, splat(TINY))))
-                # The rotation takes (run, inner) to the first axis. Divisions are slow, so one serves.
+                # The rotation takes (run, inner) to the first axis. One division serves.
                 run = add(half, with_sign(radius, half))
                 length = with_sign(root(multiply_add(run, run, square)), run)
                 over = divide(splat(1.0), multiply(run, length))

@@ -16,7 +16,7 @@ def kernel(signature: str | None = None) -> Callable[[Callable[..., Any]], Any]:
     """
 
     def compile_(function: Callable[..., Any]) -> Any:
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        options = {"nogil": True, "error_model": "numpy"}
         if signature is None:
             return register_jitable(**options)(function)
         arguments = tuple(map(_type, signature.split()))

@@ -36,6 +36,16 @@ def _pointer(_: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), code
 
 
+def _row_of(_: Any, matrix: Any, row: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, args[0])
+        return builder.gep(
+            array.data, [builder.mul(args[1], builder.extract_value(array.shape, 1))]
+        )
+
+    return types.CPointer(matrix.dtype)(matrix, types.int64), code
+
+
 def _offset(_: Any, start: Any, at: Any) -> Any:
     return start(start, types.int64), lambda _, builder, __, args: builder.gep(args[0], args[1:])
 
@@ -144,8 +154,9 @@ def _reader(count: int) -> Any:
     return intrinsic(read)
 
 
-pointer, floats_at, offset, prefetch = map(intrinsic, (_pointer, _floats_at, _offset, _prefetch))
-load, store, add_to = map(intrinsic, (_load, _store, _add_to))
+# These give pointers: to an array, to a row of a matrix, at an integer address, and further on.
+pointer, row_of, floats_at, offset = map(intrinsic, (_pointer, _row_of, _floats_at, _offset))
+load, store, add_to, prefetch = map(intrinsic, (_load, _store, _add_to, _prefetch))
 # A thread that acquires the int64 which another released also sees all that it wrote before.
 acquire, release = map(intrinsic, (_acquire, _release))
 # read(address, kind, i) is element i of the `KINDS[kind]` at an integer address.

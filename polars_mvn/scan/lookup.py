@@ -25,6 +25,10 @@ class Lookup:
         self._keys = keys
         self._tables: dict[tuple[pl.DataType, ...], GroupIds] = {}
 
+    def __reduce__(self) -> tuple[type["Lookup"], tuple[pl.DataFrame]]:
+        # An expression may be sent to another process, and the tables hold locks.
+        return Lookup, (self._keys,)
+
     def ids(self, batch: Batch) -> Array:
         """(rows,) in int32, with −1 for a key that the fit has not seen."""
         if not self._keys.width or not self._keys.height:

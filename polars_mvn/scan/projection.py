@@ -27,6 +27,10 @@ class Projection:
     matrices: Floats
     summed: bool
 
+    def __reduce__(self) -> tuple[type["Projection"], tuple[Moments, Floats, bool]]:
+        # Without the packed form and its working space.
+        return Projection, (self.moments, self.matrices, self.summed)
+
     def squares(self, batch: Batch, ids: Array) -> Floats:
         """(1, rows) if `summed`, otherwise (p, rows). Rows with the id −1 get any value."""
         if prefers_compiled_distances(batch, len(self.moments)):

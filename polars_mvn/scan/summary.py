@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # At its peak a scan holds its partial sums, and rows that wait for them, beside the result.
 COPIES = 3
+# The values that each group takes besides, for its key and for padding narrow rows.
+OVERHEAD = 80
 
 
 class Summary:
@@ -54,9 +56,10 @@ class Summary:
     def _require_room(self, groups: int) -> None:
         p, pooled_only = self._p, self._pooled_only
         values = groups * values_per_group(p, pooled_only=pooled_only) + p * p * pooled_only
-        if 8 * COPIES * values > ALWAYS_FITS:
+        copies = COPIES + OVERHEAD * groups / max(values, 1)
+        if 8 * copies * values > ALWAYS_FITS:
             require_state_memory(
-                groups, p, pooled_only=pooled_only, copies=COPIES, available=self._available
+                groups, p, pooled_only=pooled_only, copies=copies, available=self._available
             )
 
     def _add_compiled(self, batch: Batch) -> bool:

@@ -80,7 +80,7 @@ def merge_states(states: Sequence[State]) -> State:
 
 
 def require_state_memory(
-    groups: int, p: int, *, pooled_only: bool, copies: int = 1, available: float | None = None
+    groups: int, p: int, *, pooled_only: bool, copies: float = 1, available: float | None = None
 ) -> None:
     values = groups * values_per_group(p, pooled_only=pooled_only) + p * p * pooled_only
     pooling = "" if pooled_only else "pass pooled_only=True to keep one scatter for all groups; "

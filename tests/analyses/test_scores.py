@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import polars as pl
 import pytest
@@ -173,3 +175,10 @@ def test_predict_keeps_the_keys_dtype_and_handles_many_classes():
             .unnest("predict")
             .equals(data.tail(900).select("a", "b"))
         )
+
+
+def test_an_expression_that_has_run_can_go_to_another_process(kernel):
+    data = sample(0, [30, 40], 3)
+    score = mvn.fit(data, group_by="g").log_density()
+    expected = data.select(score)
+    assert data.select(pl.Expr.deserialize(io.BytesIO(score.meta.serialize()))).equals(expected)

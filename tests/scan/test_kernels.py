@@ -182,3 +182,11 @@ def test_tables_grow_past_the_cache(kernel, batch_rows):
     fit = mvn.fit(frame(np.repeat(B, len(keys), axis=0), g=np.tile(keys, 4)), group_by="g")
     assert np.array_equal(fit.groups["g"], np.sort(keys))
     assert_scatter(fit.scatter, A)
+
+
+def test_one_hot_columns_stay_singular_when_pooled_over_many_groups(kernel):
+    rng, rows = np.random.default_rng(0), 2_000_000
+    hot = 0.1 * np.eye(3)[rng.choice(3, rows, p=[0.6, 0.3, 0.1])]
+    fit = mvn.fit(frame(hot, g=rng.integers(0, 80_000, rows)), group_by="g", pooled_only=True)
+    scatter = fit.pooled_scatter
+    assert np.abs(scatter.sum(axis=1)).max() < 1e-13 * scatter.max()

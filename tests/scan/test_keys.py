@@ -4,6 +4,7 @@ from decimal import Decimal
 import numpy as np
 import polars as pl
 import polars.selectors as cs
+import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -131,3 +132,48 @@ def test_names_stay_names(kernel, tmp_path, name):
         imputed = data.select(mvn.fit_em(data, columns, group_by=key).impute()).to_series()
         assert imputed.struct.fields == columns
         assert None not in imputed[0].values()
+
+
+@pytest.mark.parametrize("low", [0, -(2**63), 2**63 - 3000])
+@pytest.mark.parametrize("order", ["rising", "falling", "random", "with strays and nulls"])
+def test_close_integer_keys_are_told_apart_in_any_order(kernel, batch_rows, low, order):
+    batch_rows(211)
+    rng = np.random.default_rng(0)
+    keys = np.repeat(low + np.arange(3000), 3)
+    keys = {"rising": keys, "falling": keys[::-1]}.get(order, rng.permutation(keys))
+    data = pl.DataFrame({"g": keys.copy(), "x": rng.normal(size=len(keys))})
+    if order == "with strays and nulls":
+        data = data.with_columns(
+            g=data["g"].scatter([900, 4000, 7000], [None, 2**63 - 1, -(2**63)])
+        )
+    fit = mvn.fit(data, group_by="g")
+    expected = data.group_by("g").agg(pl.len(), pl.mean("x")).sort("g")
+    assert fit.groups["g"].equals(expected["g"])
+    assert np.array_equal(fit.n, expected["len"])
+    assert np.abs(fit.mean[:, 0] - expected["x"].to_numpy()).max() < 1e-14
+    rows = data.filter(pl.len().over("g") > 1)
+    exact = (pl.col("x") - pl.mean("x")) ** 2 / pl.var("x")
+    scores = rows.select(fit.mahalanobis_squared() - exact.over("g")).to_series()
+    assert scores.null_count() == 0
+    assert scores.abs().max() < 1e-9
+
+
+@pytest.mark.parametrize("nulls", [False, True])
+def test_long_texts_that_share_their_bytes_are_grouped_by_value(kernel, nulls):
+    rng, rows = np.random.default_rng(1), 20_000
+    # Each text is stored twice, so equal values do not all have equal views.
+    names = pl.Series([f"a key that is not short {i % 30}" for i in range(60)] + ["short"])
+    data = pl.DataFrame({"g": names[rng.integers(0, 61, rows)], "x": rng.normal(size=rows)})
+    if nulls:
+        data = data.with_columns(g=pl.when(pl.col("x") < 1).then("g"))
+    fit = mvn.fit(data, group_by="g")
+    expected = data.group_by("g").agg(pl.len(), pl.mean("x")).sort("g")
+    assert fit.groups["g"].equals(expected["g"])
+    assert np.array_equal(fit.n, expected["len"])
+    assert np.abs(fit.mean[:, 0] - expected["x"].to_numpy()).max() < 1e-14
+
+
+def test_a_code_outside_its_dictionary_is_refused(kernel):
+    key = pa.DictionaryArray.from_arrays(pa.array([0, 7, 1], pa.int8()), ["a", "b"], safe=False)
+    with pytest.raises(mvn.ReadError, match=r"key 'g'.*code that its dictionary lacks"):
+        mvn.fit(pa.table({"g": key, "x": [1.0, 2, 3]}), group_by="g")

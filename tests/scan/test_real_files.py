@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
 import polars_mvn as mvn
-from tests.support import ROOT, A, B, assert_same_fit, close, frame, grouped
+from tests.support import ROOT, A, B, assert_same_fit, close, frame, grouped, sample
 
 
 def write(folder, *frames):
@@ -146,3 +147,9 @@ except KeyboardInterrupt:
             assert child.communicate(timeout=60)[0].split()[-1:] == [b"stopped"]
         finally:
             child.kill()
+
+
+def test_a_datasets_partition_key_is_no_default_measurement(tmp_path):
+    pq.write_to_dataset(sample(0, [20, 30], 2).to_arrow(), tmp_path, ["g"])
+    assert mvn.fit(ds.dataset(tmp_path, partitioning="hive")).columns == ("x", "y")
+    assert mvn.fit(ds.dataset(tmp_path)).columns == ("x", "y")

@@ -6,7 +6,7 @@ import numpy as np
 
 from polars_mvn.core.arrays import Array, Floats, aligned
 from polars_mvn.jit.compiler import kernel
-from polars_mvn.jit.memory import Pointer, offset, prefetch
+from polars_mvn.jit.memory import Pointer, prefetch, row_of
 from polars_mvn.scan.kernels.panel import SPARE, row_stride
 
 # A panel of this many values stays in cache. With many groups a longer block wins, since it
@@ -39,6 +39,12 @@ class Space(NamedTuple):
             aligned((rows + 3) * row_stride(width), np.empty),
         )
 
+    def counting(self, groups: int) -> "Space":
+        """With a tally long enough for so many groups."""
+        if groups + LEAST_TALLY <= len(self.tally):
+            return self
+        return self._replace(tally=np.empty(2 * groups + LEAST_TALLY, np.int32))
+
     @property
     def rows(self) -> int:
         return int(self.work.shape[1]) - ROWS_AHEAD
@@ -51,19 +57,18 @@ def block_rows(groups: int, width: int, most_values: int) -> int:
 
 
 @kernel()
-def sort_block(count: int, tally: Pointer, work: Pointer, length: int) -> int:
-    """Sort rows by their ids, which it overwrites. Returns how many groups are present; the id −1 is none."""
-    order, present = offset(work, ORDER * length), offset(work, PRESENT * length)
-    bounds = offset(work, BOUNDS * length)
-    ids = offset(work, IDS * length)
+def sort_block(count: int, tally: Pointer, work: Array) -> int:
+    """Sort rows by their ids, which it overwrites. Returns the groups present; −1 is no group."""
+    ids, order = row_of(work, IDS), row_of(work, ORDER)
+    present, bounds = row_of(work, PRESENT), row_of(work, BOUNDS)
     low = high = ids[0]
     for i in range(count):
-        low, high = min(low, ids[i]), max(high, ids[i])
+        low, high = ids[i] if ids[i] < low else low, ids[i] if ids[i] > high else high
     if low == high:
         for i in range(count):
             order[i] = i
         present[0], bounds[0], bounds[1] = low, 0, count
-        return int(low >= 0)
+        return 1 if low >= 0 else 0
     # A counter that was just written is slow to read, so few groups get several each.
     ways = WAYS if WAYS * (high - low) < LEAST_TALLY - WAYS else 1
     for k in range((high - low + 1) * ways):

@@ -8,21 +8,29 @@ with many groups memory does not grow with the threads.
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import BLOCK_VALUES, Array, Floats, Ints, aligned, each_block
+from polars_mvn.core.arrays import BLOCK_VALUES, Array, Floats, aligned, each_block
 from polars_mvn.core.merge import absorb_all
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.threads import thread_count
 from polars_mvn.jit.lanes import LANES
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scan.kernels.blocks import LEAST_TALLY, PRESENT, Space, block_rows
-from polars_mvn.scan.kernels.loops import STAGGER, add_groups, take_in
-from polars_mvn.scan.kernels.panel import describe, padded
+from polars_mvn.scan.kernels.blocks import PRESENT, Space, block_rows
+from polars_mvn.scan.kernels.loops import (
+    ADDED,
+    BLOCK,
+    CURSOR,
+    HELD,
+    SORTED,
+    STAGGER,
+    START,
+    accumulate,
+)
+from polars_mvn.scan.kernels.panel import FIELDS, describe, padded
 from polars_mvn.scan.kernels.records import DEPTH, HEADER, means_share, products, unpack
 from polars_mvn.scan.kernels.tables import GroupIds
 from polars_mvn.state.combine import Part, Pile, require_countable
@@ -35,6 +43,7 @@ RUN_VALUES, LEAST_RUN, MOST_RUN = 1 << 12, 192, 1024
 MOST_DEPTH = 2048
 # A panel may always have this many values; beyond that, all together match the records.
 PANEL_VALUES = 1 << 20
+FEW_GROUPS = 16
 _NONE = np.empty(0)
 
 
@@ -125,73 +134,58 @@ class _Worker:
         strips = aligned(width // LANES * pitch, np.empty).reshape(-1, pitch)
         self._scratch = sums.pairs, strips, np.empty(2 * width)
         self._space, self._weights = Space.of(0, 0, width), _NONE
-        self._held = self._block = 0
+        self._cursor = np.zeros(CURSOR, np.int64)
 
     def add(self, batch: Batch, ids: Array, groups: int) -> int:
-        sums = self._sums
-        if (own := min(groups, sums.stripe)) > len(self.records):
-            old, self.records = self.records, sums.zeros(min(2 * own, sums.stripe))
-            self.records[: len(old)] = old
+        self._make_room(ids, groups)
         if batch.gaps is not None and groups > len(self.dropped):
             self.dropped = np.append(self.dropped, np.zeros(groups))
-        # Rows that arrive in order of key meet few groups, however many there are.
-        span = int(ids.max() - ids.min()) + 1 if groups > 16 else groups
-        self._resize(groups, span if groups <= sums.stripe else max(span, sums.stripe))
         gaps = (_NONE if batch.gaps is None else batch.gaps).view(np.uint8)
         weights = _NONE if batch.weights is None else batch.weights
         return self._take_in(describe(batch.columns), batch.screen is not None, ids, gaps, weights)
 
     def flush(self) -> None:
         """Add the rows that are held, and give up the space that held them."""
-        if self._held:
-            self._block, layout = self._held, np.empty((self._sums.width, 3), np.int64)
+        if held := self._cursor[HELD]:
+            self._cursor[BLOCK], layout = held, np.empty((self._sums.width, FIELDS), np.int64)
             self._take_in(layout, False, _NONE.view(np.int32), _NONE.view(np.uint8), _NONE)
         self._space, self._weights = Space.of(0, 0, self._sums.width), _NONE
 
-    def _resize(self, groups: int, span: int) -> None:
+    def _make_room(self, ids: Array, groups: int) -> None:
         sums = self._sums
+        if (own := min(groups, sums.stripe)) > len(self.records):
+            old, self.records = self.records, sums.zeros(min(2 * own, sums.stripe))
+            self.records[: len(old)] = old
+        # Rows that arrive in order of key meet few groups, however many there are. A block with
+        # shared stripes passes through Python, though, so it must not be short.
+        span = int(ids.max() - ids.min()) + 1 if groups > FEW_GROUPS else groups
+        span = max(span, sums.stripe) if (striped := groups > sums.stripe) else span
         block = block_rows(span, sums.width, max(PANEL_VALUES, int(groups * sums.panel_share)))
         if 2 * block > 3 * self._space.rows:
             self.flush()
-            self._space = Space.of(groups, block, sums.width)
-            self._weights = np.empty(block * self._weighted)
-        if groups + LEAST_TALLY > len(self._space.tally):
-            self._space = self._space._replace(tally=np.empty(2 * groups + LEAST_TALLY, np.int32))
-        self._block = min(block, self._space.rows)
+            # Each move to a larger space costs a pass over the records.
+            self._space = Space.of(groups, rows := block * (3 if striped else 1), sums.width)
+            self._weights = np.empty(rows * self._weighted)
+        self._space = self._space.counting(groups)
+        self._cursor[BLOCK] = min(block, self._space.rows)
 
-    def _take_in(self, layout: Ints, wary: bool, ids: Array, gaps: Array, weights: Floats) -> int:
-        start, pending = 0, True
-        while pending:
-            start, self._held, pending, depth = take_in(
-                *(layout, wary, ids, gaps, weights, start, self._held, self._block),
-                self.dropped,
-                self.records,
-                pooled := np.zeros_like(self.pooled),
-                *self._scratch,
-                self._weights,
-                *self._space,
-            )
-            self._settle(self.records, 0, pooled, depth)
-            if pending:
-                self._add_by_stripe(self._space.work[PRESENT, :pending])
-        return start
-
-    def _add_by_stripe(self, present: Array) -> None:
-        sums = self._sums
-        bases = np.arange(0, present[-1] + sums.stripe + 1, sums.stripe, np.int32)
-        for number, (first, last) in enumerate(pairwise(np.searchsorted(present, bases).tolist())):
-            if first == last:
-                continue
+    def _take_in(self, *rows: Any) -> int:
+        """`rows` are the first arguments of `accumulate`. Returns how many rows it took."""
+        sums, cursor, number = self._sums, self._cursor, 0
+        cursor[START] = cursor[SORTED] = cursor[ADDED] = 0
+        while True:
             lock, records = sums.shared(number) if number else (nullcontext(), self.records)
-            base, pooled = number * sums.stripe, np.zeros_like(self.pooled)
+            # Each call's pooled products start from zero, which keeps sums in sequence short.
+            base, pooled = number * sums.stripe, np.zeros((2, len(self.pooled)))
             with lock:
-                depth = add_groups(
-                    first, last, base, records, pooled, *self._scratch, self._weights, *self._space
-                )
-                self._settle(records, base, pooled, depth)
-
-    def _settle(self, records: Floats, base: int, pooled: Floats, depth: float) -> None:
-        # Each call's pooled products start from zero, which keeps sums in sequence short.
-        self.pooled += pooled
-        if depth >= MOST_DEPTH:
-            self._sums.drain(records, base)
+                targets = cursor, records, base, pooled, self.dropped
+                depth = accumulate(*rows, *targets, *self._scratch, self._weights, *self._space)
+                if depth >= MOST_DEPTH:
+                    sums.drain(records, base)
+            self.pooled += pooled[1]
+            if cursor[ADDED] < cursor[SORTED]:
+                number = int(self._space.work[PRESENT, cursor[ADDED]]) // sums.stripe
+            elif number:
+                number = 0
+            else:
+                return int(cursor[START])

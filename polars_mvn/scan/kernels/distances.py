@@ -9,7 +9,16 @@ import numpy as np
 from polars_mvn.core.arrays import Array, Floats, Ints, aligned, each_block
 from polars_mvn.jit.compiler import kernel
 from polars_mvn.jit.lanes import LANES, multiply, multiply_add, splat, subtract
-from polars_mvn.jit.memory import Pointer, load, load_across, offset, pointer, prefetch, store
+from polars_mvn.jit.memory import (
+    Pointer,
+    load,
+    load_across,
+    offset,
+    pointer,
+    prefetch,
+    row_of,
+    store,
+)
 from polars_mvn.jit.tiles import MOST_TILES, TILE, put_tiles
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.kernels.blocks import (
@@ -161,11 +170,8 @@ def _squares(
 ) -> None:
     """The matrix is `shared`, unless that is empty."""
     width, length, size = len(layout), work.shape[1], records.shape[1]
-    own, order = offset(pointer(work), IDS * length), offset(pointer(work), ORDER * length)
-    present, bounds = (
-        offset(pointer(work), PRESENT * length),
-        offset(pointer(work), BOUNDS * length),
-    )
+    own, order = row_of(work, IDS), row_of(work, ORDER)
+    present, bounds = row_of(work, PRESENT), row_of(work, BOUNDS)
     rows, stride, step = pointer(panel), row_stride(width), fill_rows(width)
     for start in range(0, len(ids), length - ROWS_AHEAD):
         count, scores = min(length - ROWS_AHEAD, len(ids) - start), offset(pointer(out), start)
@@ -180,7 +186,7 @@ def _squares(
             )
         for i in range(count):
             own[i] = pointer(ids)[start + i]
-        groups = sort_block(count, pointer(tally), pointer(work), length)
+        groups = sort_block(count, pointer(tally), work)
         for k in range(groups):
             fetch_ahead(pointer(records), size, present, k, groups)
             record = offset(pointer(records), present[k] * size)

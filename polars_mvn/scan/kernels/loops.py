@@ -7,7 +7,7 @@ import numpy as np
 from polars_mvn.core.arrays import Array, Bools, Floats, Ints
 from polars_mvn.jit.compiler import kernel
 from polars_mvn.jit.lanes import LANES, add, multiply, multiply_add, splat, subtract, turns
-from polars_mvn.jit.memory import Pointer, add_to, load, offset, pointer, prefetch, store
+from polars_mvn.jit.memory import Pointer, add_to, load, offset, pointer, prefetch, row_of, store
 from polars_mvn.jit.tiles import MOST_TILES, TILE, add_tiles
 from polars_mvn.scan.kernels.blocks import (
     BOUNDS,
@@ -22,8 +22,9 @@ from polars_mvn.scan.kernels.blocks import (
 from polars_mvn.scan.kernels.panel import fill, fill_rows, row_stride
 from polars_mvn.scan.kernels.records import DEPTH, GROWTH, HEADER, LIMIT, TURNS, N
 
-# The types of the arguments `pooled`, `pairs`, `strips`, `step` and `weights`.
-SUMS = "float64[1] int32[2] float64[2] float64[1] float64[1]"
+# A cursor has the batch's next row; the rows in the panel, and how many make a block; the groups of
+# the last block sorted, and how many of those have been added.
+START, HELD, BLOCK, SORTED, ADDED = range(CURSOR := 5)
 # Strips are this much longer than a run, so that they do not all compete for the same cache sets.
 STAGGER = 8
 
@@ -99,86 +100,99 @@ def _add_tiles(strips: Pointer, pitch: int, count: int, width: int, products: Po
             out = offset(out, tiles * TILE)
 
 
-@kernel(f"int64 int64 int64 float64[2] {SUMS} {SPACE}")
-def add_groups(
+@kernel()
+def _add_groups(
     k: int,
     last: int,
-    base: int,
-    records: Floats,
+    records: Pointer,
+    size: int,
     pooled: Floats,
     pairs: Array,
     strips: Floats,
-    step: Floats,
+    step: Pointer,
     weights: Floats,
-    tally: Array,
     work: Array,
-    spare: Floats,
-    panel: Floats,
+    panel: Pointer,
 ) -> float:
-    """Add a sorted block's groups, from its k-th until its `last`, to the `records` that start with
-    the group `base`. Returns the greatest depth.
-
-    Products go to `pooled` instead unless that is empty. `weights` may be empty too.
-    """
+    """Add a sorted block's groups, from its k-th until its `last`. Returns the greatest depth."""
     fours, pitch = strips.shape
-    width, run, size = LANES * fours, (pitch - STAGGER) // LANES, records.shape[1]
-    order = offset(pointer(work), ORDER * work.shape[1])
-    present = offset(pointer(work), PRESENT * work.shape[1])
-    bounds = offset(pointer(work), BOUNDS * work.shape[1])
-    table, rows, w = offset(pointer(records), -base * size), pointer(panel), pointer(weights)
-    weighted, shared, deepest = len(weights) > 0, len(pooled) > 0, 0.0
+    width, run = LANES * fours, (pitch - STAGGER) // LANES
+    order, present, bounds = row_of(work, ORDER), row_of(work, PRESENT), row_of(work, BOUNDS)
+    w, weighted, shared, deepest = pointer(weights), len(weights) > 0, pooled.shape[1] > 0, 0.0
     first: Any = np.int64(bounds[k])
     used: Any = np.int64(0)
     while k < last:
-        fetch_ahead(table, size, present, k, last)
-        record, end = offset(table, present[k] * size), bounds[k + 1]
+        fetch_ahead(records, size, present, k, last)
+        record, end, rows = offset(records, present[k] * size), bounds[k + 1], offset(order, first)
         products = pointer(pooled) if shared else offset(record, HEADER + 2 * width)
-        n, weight = record[N], w[order[first]] if weighted else 1.0
+        n, weight = record[N], w[rows[0]] if weighted else 1.0
         if n + weight > record[LIMIT]:
-            row, to_row = offset(rows, order[first] * row_stride(width)), weight > (GROWTH - 1) * n
+            row, to_row = offset(panel, rows[0] * row_stride(width)), weight > (GROWTH - 1) * n
             record[LIMIT] = GROWTH * (weight if to_row else n)
             if n:
-                _move_origin(record, width, row, to_row, products, pairs, pointer(step))
+                _move_origin(record, width, row, to_row, products, pairs, step)
             else:
                 for j in range(0, width, LANES):
                     store(record, HEADER + j, load(row, j))
         most = min(end - first, run - used)
         if weighted:
             count, n = 1, n + weight
-            while count < most and n + w[order[first + count]] <= record[LIMIT]:
-                count, n = count + 1, n + w[order[first + count]]
+            while count < most and n + w[rows[count]] <= record[LIMIT]:
+                count, n = count + 1, n + w[rows[count]]
         else:
             count = min(most, np.int64(record[LIMIT] - n))
             n += count
         free = offset(pointer(strips), LANES * used)
-        _centre(
-            record, width, rows, offset(order, first), count, w, weighted, free, pitch, products
-        )
+        _centre(record, width, panel, rows, count, w, weighted, free, pitch, products)
         record[N], record[DEPTH] = n, record[DEPTH] + 1
-        deepest, first, used = max(deepest, record[DEPTH]), first + count, used + count
+        deepest = record[DEPTH] if record[DEPTH] > deepest else deepest
+        first, used = first + count, used + count
         k += first == end
         if used == run or k == last or not shared:
             _add_tiles(pointer(strips), pitch, used, width, products)
             used = 0
+            for j in range(0, pooled.shape[1], LANES):
+                add_to(row_of(pooled, 1), j, load(products, j))
+                store(products, j, splat(0.0))
     return deepest
 
 
+@kernel()
+def _drop_gaps(
+    ids: Pointer,
+    gaps: Pointer,
+    count: int,
+    weights: Pointer,
+    weighted: bool,
+    dropped: Pointer,
+    listed: Pointer,
+) -> None:
+    # Listed without a branch, since gaps fall at random.
+    lost = 0
+    for i in range(count):
+        listed[lost] = i
+        lost += gaps[i]
+    for k in range(lost):
+        i = listed[k]
+        dropped[ids[i]] += weights[i] if weighted else 1.0
+        ids[i] = -1
+
+
 @kernel(
-    "int64[2] boolean const:int32[1] const:uint8[1] const:float64[1] int64 int64 int64 "
-    f"float64[1] float64[2] {SUMS} {SPACE}"
+    "int64[2] boolean const:int32[1] const:uint8[1] const:float64[1] int64[1] float64[2] int64 "
+    f"float64[2] float64[1] int32[2] float64[2] float64[1] float64[1] {SPACE}"
 )
-def take_in(
+def accumulate(
     layout: Ints,
     wary: bool,
     ids: Array,
     gaps: Bools,
     weights: Floats,
-    start: int,
-    held: int,
-    block: int,
-    dropped: Floats,
+    cursor: Ints,
     records: Floats,
+    base: int,
     pooled: Floats,
+    dropped: Floats,
     pairs: Array,
     strips: Floats,
     step: Floats,
@@ -187,64 +201,58 @@ def take_in(
     work: Array,
     spare: Floats,
     panel: Floats,
-) -> tuple[int, int, int, float]:
-    """Add rows from `start` on to the `held` ones, and each full `block` of those to `records`.
+) -> float:
+    """Take in rows, and add each full block to the `records`, which start at the group `base`.
 
-    It stops early at a block with groups past the `records`, which is left sorted for the caller
-    to add; and, if `wary`, before a doubtful value. `gaps` and `weights` may be empty.
+    It moves the `cursor` on, and stops when the rows end; or at a group past the records; or, if
+    `wary`, before a doubtful value. Unless `base` is zero, it only adds a block that is sorted
+    already. Returns the greatest depth.
 
-    Returns the new `start` and `held`, the groups left to add, and the greatest depth.
+    `gaps` and `weights` may be empty. Unless `pooled` is, its second row gets all the products, and
+    its first holds those of each run.
     """
-    width, deepest = len(layout), 0.0
-    own = offset(pointer(work), IDS * work.shape[1])
-    order = offset(pointer(work), ORDER * work.shape[1])
-    present = offset(pointer(work), PRESENT * work.shape[1])
+    width, deepest, at, size = len(layout), 0.0, pointer(cursor), records.shape[1]
+    table, rows, present = (
+        offset(pointer(records), -base * size),
+        pointer(panel),
+        row_of(work, PRESENT),
+    )
     while True:
-        if held >= block:
-            groups, held = sort_block(held, pointer(tally), pointer(work), work.shape[1]), 0
-            if groups and present[groups - 1] >= len(records):
-                return start, held, groups, deepest
-            depth = add_groups(
-                0,
-                groups,
-                0,
-                records,
-                pooled,
-                pairs,
-                strips,
-                step,
-                held_weights,
-                tally,
-                work,
-                spare,
-                panel,
-            )
-            deepest = max(deepest, depth)
-        count = min(block - held, len(ids) - start, fill_rows(width))
-        if not count or (
-            fill(
-                pointer(layout),
-                width,
-                start,
-                count,
-                pointer(spare),
-                offset(pointer(panel), held * row_stride(width)),
-            )
-            and wary
-        ):
-            return start, held, 0, deepest
-        new, kept = offset(pointer(ids), start), offset(own, held)
+        last = at[ADDED]
+        while last < at[SORTED] and present[last] < base + len(records):
+            last += 1
+        depth = _add_groups(
+            at[ADDED],
+            last,
+            table,
+            size,
+            pooled,
+            pairs,
+            strips,
+            pointer(step),
+            held_weights,
+            work,
+            rows,
+        )
+        at[ADDED], deepest = last, depth if depth > deepest else deepest
+        if last < at[SORTED] or base:
+            return deepest
+        start, held = at[START], at[HELD]
+        if held >= at[BLOCK]:
+            at[SORTED], at[ADDED], at[HELD] = sort_block(held, pointer(tally), work), 0, 0
+            continue
+        count = min(min(at[BLOCK] - held, len(ids) - start), fill_rows(width))
+        free = offset(rows, held * row_stride(width))
+        if not count or (fill(pointer(layout), width, start, count, pointer(spare), free) and wary):
+            return deepest
+        own, w = offset(row_of(work, IDS), held), offset(pointer(weights), start)
         for i in range(count):
-            kept[i] = new[i]
+            own[i] = pointer(ids)[start + i]
         for i in range(count if len(weights) else 0):
-            pointer(held_weights)[held + i] = pointer(weights)[start + i]
-        # Listed without a branch, since gaps fall at random.
-        lost = 0
-        for i in range(count if len(gaps) else 0):
-            order[lost] = i
-            lost += pointer(gaps)[start + i]
-        for k in range(lost):
-            i = order[k]
-            pointer(dropped)[new[i]] += pointer(weights)[start + i] if len(weights) else 1.0
-            kept[i] = -1
-        start, held = start + count, held + count
+            pointer(held_weights)[held + i] = w[i]
+        if len(gaps):
+            holes = offset(pointer(gaps), start)
+            _drop_gaps(
+                own, holes, count, w, len(weights) > 0, pointer(dropped), row_of(work, ORDER)
+            )
+        at[START], at[HELD] = start + count, held + count

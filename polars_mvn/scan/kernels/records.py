@@ -19,8 +19,9 @@ from polars_mvn.core.exact import two_sum
 from polars_mvn.core.moments import Moments
 from polars_mvn.jit.compiler import kernel
 from polars_mvn.jit.lanes import LANES
-from polars_mvn.jit.memory import offset, pointer
+from polars_mvn.jit.memory import offset, pointer, prefetch
 from polars_mvn.jit.tiles import MOST_TILES
+from polars_mvn.scan.kernels.blocks import FETCHED, GROUPS_AHEAD
 from polars_mvn.scan.kernels.panel import padded
 
 # The header: rows so far, the n at which the origin moves, and the runs added.
@@ -85,6 +86,11 @@ def _unpack(
     p, place = len(places), pointer(places)
     for k in range(len(records)):
         record, group = offset(pointer(records), k * records.shape[1]), pointer(at)[k]
+        coming = pointer(at)[min(k + GROUPS_AHEAD, len(at) - 1)]
+        prefetch(pointer(counts), coming)
+        prefetch(pointer(mean), coming * p), prefetch(pointer(residual), coming * p)
+        for j in range(0, min(p * p, FETCHED) if len(scatter) else 0, 8):
+            prefetch(pointer(scatter), coming * p * p + j)
         n = record[N]
         if n == 0:
             continue

@@ -114,10 +114,8 @@ class _Values:
             if not _renumber(codes, numbers, ids):
                 return ids
         elif len(values) <= len(codes):
-            if (
-                not _renumber(codes, self._plain(values, _views(values), grow=False), ids)
-                or not grow
-            ):
+            numbers = self._plain(values, _views(values), grow=False)
+            if not _renumber(codes, numbers, ids) or not grow:
                 return ids
         # Dictionaries may list values that no row has, which must not become groups.
         numbers = np.zeros(len(values), np.int32)

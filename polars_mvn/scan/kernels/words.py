@@ -13,6 +13,8 @@ MIX, MIX_SECOND = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 FIRST, SECOND, NUMBER = range(SLOT := 3)
 # A table that fits the cache is kept emptier. A larger one is fetched this many rows ahead.
 CACHED, AHEAD = 1 << 16, 32
+# The most values that the window spans for each one that it holds.
+SPARSEST = 6
 _NONE = np.empty(0, np.int64)
 
 
@@ -25,11 +27,22 @@ class Words:
     def __init__(self) -> None:
         self.count, self._added = 0, [np.empty((0, 2), np.int64)]
         self._slots = np.zeros((1 << 10, SLOT), np.int64)
+        # Single words that lie close together are also listed by value, from the lowest on. That
+        # list is smaller than the table and needs no probing. It may lack some, and has −1 there.
+        self._window: tuple[int, Array] | None = None
+        self._covered = 0
 
     def find(self, words: Ints) -> tuple[Array, bool]:
         """Each row's id, or −1; and whether all were found."""
         ids = np.empty(len(words), np.int32)
-        return ids, _look_up(words, self._slots, 0, ids, _NONE)[1] == 0
+        if words.shape[1] > 1 or (window := self._window) is None:
+            return ids, _look_up(words, self._slots, 0, ids, _NONE)[1] == 0
+        if not _peek(words, *window, ids):
+            return ids, True
+        rows = np.flatnonzero(ids < 0)
+        unknown = _look_up(words.take(rows, axis=0), self._slots, 0, rest := ids[rows], _NONE)[1]
+        ids[rows] = rest
+        return ids, unknown == 0
 
     def add(self, words: Ints) -> tuple[Array, Ints]:
         """Each row's id, and the rows that brought new ones."""
@@ -42,8 +55,28 @@ class Words:
             self._added.append(words.take(brought[-1], axis=0).repeat(3 - words.shape[1], axis=1))
             start, self.count = start + done, self.count + new
             if start == len(words):
-                return ids, np.concatenate(brought)
+                break
             self._grow()
+        rows = np.concatenate(brought)
+        if words.shape[1] == 1 and len(rows):
+            self._cover(words[rows, 0], ids[rows])
+        return ids, rows
+
+    def _cover(self, values: Ints, ids: Array) -> None:
+        """Note new ids in the window, which is laid afresh whenever the count has doubled."""
+        if self.count >= 2 * self._covered:
+            self._covered, added = self.count, np.concatenate(self._added)
+            ids = np.flatnonzero(added[:, 0] == added[:, 1])
+            values = added[ids, 0]
+            low, span = int(values.min()), int(values.max()) - int(values.min()) + 1
+            dense = span <= SPARSEST * self.count + CACHED
+            # The room above is for keys that arrive in order.
+            self._window = (low, np.full(2 * span, -1, np.int32)) if dense else None
+        if self._window is not None:
+            low, known = self._window
+            places = (values - low).view(np.uint64)
+            inside = places < len(known)
+            known[places[inside]] = ids[inside]
 
     def _grow(self) -> None:
         size = len(self._slots) * (4 if len(self._slots) < 16 * CACHED else 2)
@@ -51,6 +84,17 @@ class Words:
         ids, fresh = np.empty(self.count, np.int32), np.empty(self.count + 1, np.int64)
         _look_up(self._added[0], slots, 0, ids, fresh)
         self._slots = slots
+
+
+@kernel("const:int64[2] int64 int32[1] int32[1]")
+def _peek(words: Ints, low: int, known: Array, ids: Array) -> bool:
+    """Fill `ids` from the window, and say whether it lacks any."""
+    signs = 0
+    for i in range(len(ids)):
+        at = pointer(words)[i] - low
+        number = pointer(known)[at] if np.uint64(at) < np.uint64(len(known)) else -1
+        pointer(ids)[i], signs = number, signs | number
+    return signs < 0
 
 
 @kernel()

@@ -32,7 +32,7 @@ class Layout(ABC):
 
     @staticmethod
     def of(path: str, *, load: bool = False) -> "Layout":
-        """With `load` it may hold the whole file, for one thread to read without opening it again."""
+        """With `load` it may hold the whole file, for one thread to read without reopening."""
         return Ipc(path) if path.lower().endswith(ARROW_SUFFIXES) else Parquet(path, load=load)
 
     @abstractmethod
