@@ -37,6 +37,8 @@ pd.read_parquet(path).groupby("g").cov()""",
 import polars as pl, numpy as np
 [np.cov(x.to_numpy().T) for x in pl.read_parquet(path).partition_by("g", include_key=False)]""",
 }
+# Pausing the process for each sample would make its threads queue for the GIL.
+SAMPLING = "--nonblocking --duration 20 --rate 100 --format raw"
 IMPORT = """
 import polars, numpy, time
 start = time.perf_counter()
@@ -85,12 +87,10 @@ def start_up():
     for name, program in PROGRAMS.items():
         row(name, best(lambda: python(opening + program), 5, 9)[0])
     with tempfile.TemporaryDirectory() as cache:
-        row(
-            "first-ever compile, with Numba's import",
-            timed(lambda: python("import polars_mvn.scan.kernels.compiled", NUMBA_CACHE_DIR=cache))[
-                0
-            ],
-        )
+        program = opening + PROGRAMS["mvn.fit(path)"]
+        first, second = (timed(lambda: python(program, NUMBA_CACHE_DIR=cache))[0] for _ in range(2))
+    row("mvn.fit(path), the first time ever", first)
+    row("of which compiling: that, less a second run", first - second)
 
 
 def gil():
@@ -113,14 +113,9 @@ def gil():
                     "record",
                     "-p",
                     str(child.pid),
-                    "-d",
-                    "10",
-                    "-r",
-                    "200",
-                    "-f",
-                    "raw",
                     "-o",
                     out,
+                    *SAMPLING.split(),
                     *option,
                 ]
                 subprocess.run(command, check=True, capture_output=True)

@@ -40,7 +40,7 @@ def scan(
 ) -> Scanned:
     summary = Summary(
         pooled_only=pooled_only and bool(batcher.plan.keys),
-        expected_rows=source.expected_rows,
+        expected_rows=lambda: source.expected_rows,
     )
     stream(
         source,

@@ -1,6 +1,7 @@
 """Gathering batches into keyed moments, through whichever kernel suits each."""
 
 import threading
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,7 @@ OVERHEAD = 80
 class Summary:
     """A consumer for `stream`."""
 
-    def __init__(self, *, pooled_only: bool, expected_rows: int | None) -> None:
+    def __init__(self, *, pooled_only: bool, expected_rows: Callable[[], int | None]) -> None:
         self._pooled_only, self._expected_rows, self._p = pooled_only, expected_rows, 0
         self._pile, self._starting = Pile(), threading.Lock()
         self._sums: Sums | None = None
@@ -34,10 +35,10 @@ class Summary:
             return
         keys, order, counts = partition(batch.key_frame(), len(batch))
         self._require_room(len(counts))
-        compiled = choice.prefers_compiled(batch, len(counts), self._expected_rows)
+        compiled = choice.prefers_compiled(batch, len(counts), self._expected_rows())
         if compiled and self._add_compiled(batch):
             return
-        if len(batch) != self._expected_rows:
+        if len(batch) != self._expected_rows():
             keys = frame_of(keys.columns, map(detached, keys))
         moments = blas.summarise(batch.screened(), order, counts, pooled_only=self._pooled_only)
         self._require_room(self._pile.add(Part(keys, moments)))

@@ -22,6 +22,7 @@ from polars_mvn.scan.numbers import EXACT_INTEGERS, Numbers
 ADDRESS, KIND, LENGTH = range(FIELDS := 3)
 FLOAT64, INT64 = (KINDS.index(np.dtype(kind)) for kind in (np.float64, np.int64))
 FILL_VALUES, LEAST_FILL, MOST_FILL = 1 << 11, 128, 512
+EXACT_SQUARE = float(EXACT_INTEGERS) ** 2
 SPARE = (1 + LANES) * MOST_FILL
 _KINDS = {dtype: kind for kind, dtype in enumerate(KINDS)}
 
@@ -68,7 +69,7 @@ def _convert(address: int, kind: int, start: int, count: int, out: Pointer) -> b
     for i in range(count & -LANES, count):
         out[i] = read(address, kind, start + i)
         rest += out[i] * out[i]
-    limit = float(EXACT_INTEGERS) ** 2 if kind == INT64 else np.inf
+    limit = EXACT_SQUARE if kind == INT64 else np.inf
     return not total(squares) + total(other) + rest < limit
 
 

@@ -1,5 +1,6 @@
 """Polars frames as sources."""
 
+import re
 from collections.abc import Generator
 from contextlib import closing
 from functools import partial
@@ -10,6 +11,11 @@ import polars.selectors as cs
 
 from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped, shares
 from polars_mvn.state.keys import subset
+
+
+# Once a query has given this many pieces, Polars' own estimate of its scans is worth asking for. It
+# only tells how soon to load compiled code, so nothing depends on the plan's wording.
+LONG_ENOUGH, ESTIMATE = 2, re.compile(r"ESTIMATED ROWS: (\d{1,18})")
 
 
 class Eager(Source):
@@ -42,8 +48,14 @@ class Lazy(Source):
     def pieces(self, request: Request) -> Pieces:
         query = self.frame.select(cs.by_name(request.names))
         with reading("the LazyFrame", pl.exceptions.PolarsError), closing(_run(query)) as frames:
-            for bundle in regrouped(frames, request.rows):
+            for count, bundle in enumerate(regrouped(frames, request.rows)):
+                if count == LONG_ENOUGH:
+                    estimates = ESTIMATE.findall(query.explain())
+                    self.expected_rows = max(map(int, estimates), default=None)
                 yield partial(map, _joined, [bundle])
+
+    def count_rows(self) -> None:
+        return None
 
     def lazy(self) -> pl.LazyFrame:
         return self.frame
