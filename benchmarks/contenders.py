@@ -109,6 +109,14 @@ def polars(workload, engine="streaming"):
     return lambda: query.collect(engine=engine)["x0 x1"].fill_nan(None).sum
 
 
+def means(workload):
+    """Less than the job: the counts and means alone."""
+    query = lazy(workload).drop_nulls() if _has_gaps(workload) else lazy(workload)
+    fields = [pl.len(), pl.col(workload.columns).mean()]
+    query = query.group_by(workload.keys).agg(fields) if workload.keys else query.select(fields)
+    return partial(query.collect, engine="streaming")
+
+
 def covar_samp(workload):
     """Hand-written SQL for the counts, means and covariances."""
     covs = [f'covar_samp({a}, {b}) AS "{a} {b}"' for a, b in _pairs(workload)]

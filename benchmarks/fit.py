@@ -3,6 +3,9 @@
 import math
 import statistics
 import warnings
+from functools import partial
+
+import numpy as np
 
 from benchmarks import contenders
 from benchmarks.harness import apart, best, figure, peak_memory, row, table, timed, wanted
@@ -42,12 +45,42 @@ def entries(workload):
         "pandas": [contenders.pandas]
         * (workload.values != "embedding" and not relation and workload.groups < 10**5),
         "NumPy": [contenders.numpy] * (workload.groups < 10**6),
+        "means": [contenders.means] * (workload.values != "embedding" and not relation),
     }
+
+
+def multiply_adds():
+    """How many a second BLAS does on all cores, at its best."""
+    x = np.ones((3000, 3000))
+    return 3000**3 / best(partial(np.matmul, x, x.copy()), 4)[0]
+
+
+def summary(results):
+    """Each result has a workload, its best peer's seconds, and the seconds of each column."""
+    ratios = [result["peer"] / result["fit"] for result in results]
+    over_read = [result["fit"] / result.get("read", math.nan) for result in results]
+    narrow = [
+        ratio
+        for ratio, workload in zip(
+            over_read, (result["workload"] for result in results), strict=True
+        )
+        if not workload.in_memory and workload.p <= 32 and workload.groups <= 5000
+    ]
+    met = sum(a >= 2 or b <= 1.25 for a, b in zip(ratios, over_read, strict=True))
+    print(f"\nGeometric mean of best peer ÷ fit: {statistics.geometric_mean(ratios):.2f}")
+    print(f"Twice the best peer, or within 1.25 of reading: {met} of {len(results)}")
+    if narrow:
+        print(
+            f"Narrow files within 1.4 of reading: {sum(ratio <= 1.4 for ratio in narrow)} of "
+            f"{len(narrow)}, with median {statistics.median(narrow):.2f}"
+        )
 
 
 def main():
     peers, results = ["Polars", "DuckDB", "pandas", "NumPy"], []
-    table("Seconds (peak MB)", "workload", *entries(WORKLOADS[0]), "best peer ÷ fit", "fit ÷ read")
+    print(f"\nBLAS does {(rate := apart(multiply_adds)) / 1e9:.1f} billion multiply-adds a second.")
+    ratios = ["best peer ÷ fit", "fit ÷ read"]
+    table("Seconds (peak MB)", "workload", *entries(WORKLOADS[0]), "arithmetic", *ratios)
     for workload in filter(lambda workload: wanted(workload.name), WORKLOADS):
         apart(workload.path)
         cells, seconds, answers = [], {}, {}
@@ -71,12 +104,10 @@ def main():
         row(
             workload.name,
             *cells,
+            round(workload.rows * workload.p * (workload.p + 1) / 2 / rate, 3),
             peer / seconds["fit"],
             seconds["fit"] / seconds["read"] if "read" in seconds else "",
         )
-        results.append({"workload": workload.name, "peer": peer, **seconds})
+        results.append({"workload": workload, "peer": peer, **seconds})
     if results:
-        print(
-            "\nGeometric mean of best peer ÷ fit: "
-            f"{statistics.geometric_mean(r['peer'] / r['fit'] for r in results):.2f}"
-        )
+        summary(results)

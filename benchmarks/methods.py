@@ -47,8 +47,8 @@ METHODS = {
     "rolling": lambda fit: fit.rolling("g", 7),
     "merge": lambda fit: fit.merge(fit),
     "stats": lambda fit: fit.stats(),
-    "save": lambda fit: fit.save(FOLDER / "fit.parquet"),
-    "load": lambda fit: mvn.load(fit.save(FOLDER / "fit.parquet") or FOLDER / "fit.parquet"),
+    "save": lambda fit: fit.save(saved(fit)),
+    "load": lambda fit: mvn.load(saved(fit)),
 }
 EXPERIMENTS, ARMS, METRICS, ROWS, LOOPED = 10_000, 3, 12, 60, 100
 
@@ -58,14 +58,20 @@ def normal(groups, rows, p):
     return pl.DataFrame({f"x{j}": x[j] for j in range(p)} | {"g": np.arange(groups * rows) // rows})
 
 
+def saved(fit):
+    return FOLDER / f"fit of {len(fit.n)}.parquet"
+
+
 def every_method():
     FOLDER.mkdir(exist_ok=True)
     fits = [mvn.fit(normal(groups, 16, 8), group_by="g") for groups in (10, M)]
     table("Every method, 8 columns", "method", "10 groups, ms", "1M groups, s")
     for name, method in METHODS.items():
         if wanted(name):
-            few, many = (best(lambda: method(fit), 3, 2)[0] for fit in fits)
-            row(name + " (after a save)" * (name == "load"), few * 1000, many)
+            for fit in fits if name == "load" else ():
+                fit.save(saved(fit))
+            few, many = (best(lambda: method(fit), 3, 6)[0] for fit in fits)
+            row(name, few * 1000, many)
 
 
 def experiments():

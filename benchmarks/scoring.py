@@ -44,10 +44,11 @@ def main():
         "no groups",
         "10 groups",
         "100,000 groups",
+        "100,000 text keys",
     )
     data = Workload(10 * M, 8, 100_000).frame().with_columns(few=pl.col("g") % 10)
-    columns = data.columns[:8]
-    fits = [mvn.fit(data, columns, group_by=keys) for keys in (None, "few", "g")]
+    data, columns = data.with_columns(text=pl.format("site-{}", "g")), data.columns[:8]
+    fits = [mvn.fit(data, columns, group_by=keys) for keys in (None, "few", "g", "text")]
     for name, make in {
         "mahalanobis_squared": lambda fit: fit.mahalanobis_squared(),
         "log_density": lambda fit: fit.log_density(),
@@ -55,7 +56,7 @@ def main():
         "contributions": lambda fit: fit.contributions(),
     }.items():
         if wanted(name):
-            row(name, *(best(lambda: data.select(make(fit)), 3)[0] for fit in fits))
+            row(name, *(best(lambda: data.select(make(fit)))[0] for fit in fits))
 
     table(
         "Classifying 2M × 8 into 10 groups, seconds", "expression", "ours", "scikit-learn", "ratio"

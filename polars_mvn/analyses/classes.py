@@ -78,7 +78,7 @@ class Classes:
             low = costs.min(axis=0)
             better = low < least[rows]
             # As argmin, which is several times slower down columns this short.
-            countdown = np.arange(len(costs), 0, -1, np.min_scalar_type(len(costs)))[:, None]
+            countdown = np.arange(len(costs), 0, -1, dtype=np.min_scalar_type(len(costs)))[:, None]
             behind = ((costs == low) * countdown).max(axis=0).astype(np.int32)
             best[rows] = np.where(better, classes.start + len(costs) - behind, best[rows])
             least[rows] = np.fmin(low, least[rows])

@@ -30,6 +30,7 @@ MOST_SWEEPS = 30
 SETTLED = 1e-27
 # With the largest entry scaled to 1, shorter rows come too near underflow when squared twice.
 LEAST_SQUARE = 1e-120
+# Keeps a pair of zero rows from giving 0/0.
 TINY = 1e-300
 
 
@@ -38,9 +39,10 @@ def orthogonalised(matrices: Floats, companions: Floats) -> tuple[Floats, Floats
 
     Companions are (G, p, q), and q may be zero.
     """
-    values, trusted = np.empty(matrices.shape[:2]), np.empty(len(matrices), bool)
-    right, turned = np.empty(matrices.shape), np.empty((*values.shape, companions.shape[2]))
-    space = aligned(HAND * (right[0].size + turned[0].size + values.shape[1] + 4))
+    size, p, q = companions.shape
+    values, trusted = np.empty((size, p)), np.empty(size, bool)
+    right, turned = np.empty((size, p, p)), np.empty((size, p, q))
+    space = aligned(HAND * (p * (p + q + 1) + 4))
     inputs = map(np.ascontiguousarray, (matrices, companions))
     _orthogonalise(*inputs, MOST_SWEEPS, space, values, right, turned, trusted.view(np.uint8))
     return values, right, turned, trusted
@@ -89,11 +91,8 @@ def _sweep(
                 run = add(half, with_sign(radius, half))
                 length = with_sign(root(multiply_add(run, run, square)), run)
                 over = divide(splat(1.0), multiply(run, length))
-                cosine, sine = (
-                    multiply(multiply(over, run), run),
-                    multiply(multiply(over, run), inner),
-                )
-                store(angles, g, cosine), store(angles, HAND + g, sine)
+                store(angles, g, multiply(multiply(over, run), run))
+                store(angles, HAND + g, multiply(multiply(over, run), inner))
                 moved = multiply(multiply(over, length), square)
                 store(squares, i * HAND + g, subtract(a, moved))
                 store(squares, j * HAND + g, add(b, moved))

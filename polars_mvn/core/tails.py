@@ -97,7 +97,7 @@ def _near_f_tail(f: Floats, df1: Floats, df2: Floats) -> Floats:
     from scipy import special
 
     if len(f) < MANY or not (df1 == 1).all():
-        return special.fdtrc(df1, df2, f)
+        return np.asarray(special.fdtrc(df1, df2, f), float)
     p, w = np.empty(len(f)), np.log1p(f / df2)
     near = (df2 >= SERIES_DF) & (w <= SERIES_REACH)
     p[near], p[~near] = _t_tail(w[near], df2[near]), special.fdtrc(1, df2[~near], f[~near])
@@ -123,8 +123,8 @@ def _t_tail(w: Floats, df: Floats) -> Floats:
             edge *= w
         total += coefficient * gamma
         whole.append(coefficient * math.gamma(2 * n + 1 / 2) / math.sqrt(math.pi))
-    share: Floats = total / np.polynomial.polynomial.polyval(spread**2, whole)
-    return np.minimum(share, 1)
+    share: Floats = np.minimum(total / np.polynomial.polynomial.polyval(spread**2, whole), 1)
+    return share
 
 
 @cache

@@ -16,7 +16,7 @@ from polars_mvn.jit.lanes import INT32, INT64, LANES, VECTOR, emit_call, emit_sh
 # A value of the type `CPointer`, which exists only inside kernels.
 Pointer = Any
 BYTE = ir.IntType(8)
-# The dtypes that `read` takes.
+# The dtypes that `read` takes, alternately of eight bytes and four.
 KINDS = [np.dtype(kind) for kind in (np.float64, np.float32, np.int64, np.int32)]
 
 

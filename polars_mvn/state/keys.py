@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Bools, Ints
+from polars_mvn.core.arrays import Array, Bools, Ints
 from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
 
 # A key's value; or for several keys a tuple of values, or a mapping by key name.
@@ -75,7 +75,7 @@ def subset(keys: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     return frame_of(names, map(keys.get_column, names))
 
 
-def rows_of(keys: pl.DataFrame, rows: Ints) -> pl.DataFrame:
+def rows_of(keys: pl.DataFrame, rows: Array) -> pl.DataFrame:
     return keys[rows] if keys.width else keys
 
 

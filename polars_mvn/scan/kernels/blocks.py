@@ -10,13 +10,14 @@ from polars_mvn.jit.memory import Pointer, prefetch, row_of
 from polars_mvn.scan.kernels.panel import SPARE, row_stride
 
 # A panel of this many values stays in cache. With many groups a longer block wins, since it
-# brings each group's record into cache for more rows.
-PANEL_VALUES, ROWS_PER_GROUP = 1 << 15, 32
+# brings each group's record into cache for more rows. Wide rows gain from runs up to `LONG_RUN`.
+PANEL_VALUES, ROWS_PER_GROUP, LONG_RUN = 1 << 15, 32, 192
 # How far ahead groups and rows are fetched, and how many of a record's values at most.
 GROUPS_AHEAD, ROWS_AHEAD, FETCHED = 8, 16, 256
 # The rows of `Space.work`: each row's group, the rows in order of group, the groups present, and
 # where each of those starts in that order.
 IDS, ORDER, PRESENT, BOUNDS = range(4)
+# The counters for each of a few groups, and how many that may make in all.
 WAYS, LEAST_TALLY = 8, 256
 SPACE = "int32[1] int32[2] float64[1] float64[1]"
 
@@ -52,8 +53,8 @@ class Space(NamedTuple):
 
 def block_rows(groups: int, width: int, most_values: int) -> int:
     """How many rows to sort at once, if they fall in so many groups."""
-    wanted = max(ROWS_PER_GROUP, min(width, 192)) * groups
-    return max(min(wanted, most_values // width), PANEL_VALUES // width, 192) // 4 * 4
+    wanted = max(ROWS_PER_GROUP, min(width, LONG_RUN)) * groups
+    return max(min(wanted, most_values // width), PANEL_VALUES // width, LONG_RUN) // 4 * 4
 
 
 @kernel()

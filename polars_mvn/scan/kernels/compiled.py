@@ -19,7 +19,7 @@ from polars_mvn.core.moments import Moments
 from polars_mvn.core.threads import thread_count
 from polars_mvn.jit.lanes import LANES
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scan.kernels.blocks import PRESENT, Space, block_rows
+from polars_mvn.scan.kernels.blocks import LONG_RUN, PRESENT, Space, block_rows
 from polars_mvn.scan.kernels.loops import (
     ADDED,
     BLOCK,
@@ -36,13 +36,15 @@ from polars_mvn.scan.kernels.tables import GroupIds
 from polars_mvn.state.combine import Part, Pile, require_countable
 from polars_mvn.state.keys import index
 
+# Small enough for a copy in each thread, large enough that taking its lock costs nothing.
 STRIPE_VALUES = 1 << 20
 # A run of rows is summed in sequence before it joins a record, and should fit the first cache.
-RUN_VALUES, LEAST_RUN, MOST_RUN = 1 << 12, 192, 1024
+RUN_VALUES = 1 << 12
 # A record is emptied after this many runs, before their rounding adds up.
 MOST_DEPTH = 2048
 # A panel may always have this many values; beyond that, all together match the records.
 PANEL_VALUES = 1 << 20
+# Up to this many groups make the shortest block, whichever of them a batch has.
 FEW_GROUPS = 16
 _NONE = np.empty(0)
 
@@ -52,7 +54,7 @@ class Sums:
 
     def __init__(self, first: Batch, *, pooled_only: bool) -> None:
         self.p, self.width, self.pooled_only = first.p, padded(first.p), pooled_only
-        self.pairs = products(self.p).pairs
+        self.pairs, self._places = products(self.p)
         self.size = HEADER + 2 * self.width + len(self.pairs) * (not pooled_only)
         self.stripe = max(STRIPE_VALUES // self.size, 1)
         self.panel_share = self.size / thread_count()
@@ -96,15 +98,15 @@ class Sums:
 
         def write(one: slice) -> Floats | None:
             (number, records), stripes[one.start] = stripes[one.start], (0, _NONE)
-            places = at[number * self.stripe :][: len(records)]
-            unpack(records := records[: len(places)], places, total)
+            targets = at[number * self.stripe :][: len(records)]
+            unpack(records := records[: len(targets)], self._places, targets, total)
             return means_share(records, self.p) if self.pooled_only else None
 
         with np.errstate(all="ignore"):
             shares = each_block(write, len(stripes), BLOCK_VALUES)
             if self.pooled_only:
                 summed = sum((worker.pooled for worker in workers), np.zeros(len(self.pairs)))
-                total.scatter[...] = summed[products(self.p).places] - sum(shares)  # type: ignore[arg-type]
+                total.scatter[...] = summed[self._places] - sum(shares)  # type: ignore[arg-type]
             for records in (worker.records[:groups] for worker in workers[1:]):
                 absorb_all(total, at[: len(records)], self._moments(records))
             if drained := self._drained.total():
@@ -117,7 +119,7 @@ class Sums:
     def _moments(self, records: Floats) -> Moments:
         """With a pooled scatter, it lacks the products, which the workers keep."""
         moments = Moments.zeros(len(records), self.p, pooled_only=self.pooled_only)
-        unpack(records, np.arange(len(records)), moments)
+        unpack(records, self._places, np.arange(len(records)), moments)
         if self.pooled_only:
             moments.scatter[...] = -means_share(records, self.p)
         return moments
@@ -130,7 +132,7 @@ class _Worker:
         self._sums, self._weighted, width = sums, weighted, sums.width
         self.records, self.dropped = sums.zeros(0), _NONE
         self.pooled = np.zeros(len(sums.pairs) * sums.pooled_only)
-        pitch = LANES * min(max(RUN_VALUES // width, LEAST_RUN), MOST_RUN) + STAGGER
+        pitch = LANES * max(RUN_VALUES // width, LONG_RUN) + STAGGER
         strips = aligned(width // LANES * pitch, np.empty).reshape(-1, pitch)
         self._scratch = sums.pairs, strips, np.empty(2 * width)
         self._space, self._weights = Space.of(0, 0, width), _NONE

@@ -124,11 +124,11 @@ def _run(
         for k in range(LANES):
             coming = order[min(i + k, last) + ROWS_AHEAD]
             prefetch(panel, coming * stride), prefetch(out, coming)
-        a, b = offset(panel, order[i] * stride), offset(panel, order[min(i + 1, last)] * stride)
-        c, d = (
-            offset(panel, order[min(i + 2, last)] * stride),
-            offset(panel, order[min(i + 3, last)] * stride),
-        )
+        # The last row fills out the last strip.
+        a = offset(panel, order[i] * stride)
+        b = offset(panel, order[min(i + 1, last)] * stride)
+        c = offset(panel, order[min(i + 2, last)] * stride)
+        d = offset(panel, order[min(i + 3, last)] * stride)
         _centre(record, width, a, b, c, d, offset(scratch, i * width))
         store(sums, i, splat(0.0))
     for top in range(0, width, LANES):
@@ -145,11 +145,8 @@ def _run(
             else:
                 rows = load_across(tile, offset(tile, 4), offset(tile, 8), offset(tile, 12))
                 for k in range(LANES):
-                    store(
-                        panel,
-                        order[min(LANES * t + k, last)] * stride + top,
-                        multiply(rows[k], rows[k]),
-                    )
+                    at = order[min(LANES * t + k, last)] * stride + top
+                    store(panel, at, multiply(rows[k], rows[k]))
     for i in range(count if summed else 0):
         out[order[i]] = sums[i]
 
@@ -176,14 +173,8 @@ def _squares(
     for start in range(0, len(ids), length - ROWS_AHEAD):
         count, scores = min(length - ROWS_AHEAD, len(ids) - start), offset(pointer(out), start)
         for i in range(0, count, step):
-            fill(
-                pointer(layout),
-                width,
-                start + i,
-                min(step, count - i),
-                pointer(spare),
-                offset(rows, i * stride),
-            )
+            free = offset(rows, i * stride)
+            fill(pointer(layout), width, start + i, min(step, count - i), pointer(spare), free)
         for i in range(count):
             own[i] = pointer(ids)[start + i]
         groups = sort_block(count, pointer(tally), work)

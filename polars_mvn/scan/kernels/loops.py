@@ -121,6 +121,7 @@ def _add_groups(
     w, weighted, shared, deepest = pointer(weights), len(weights) > 0, pooled.shape[1] > 0, 0.0
     first: Any = np.int64(bounds[k])
     used: Any = np.int64(0)
+    count: Any
     while k < last:
         fetch_ahead(records, size, present, k, last)
         record, end, rows = offset(records, present[k] * size), bounds[k + 1], offset(order, first)

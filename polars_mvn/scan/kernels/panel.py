@@ -21,7 +21,9 @@ from polars_mvn.scan.numbers import EXACT_INTEGERS, Numbers
 # The fields of a row of `describe`.
 ADDRESS, KIND, LENGTH = range(FIELDS := 3)
 FLOAT64, INT64 = (KINDS.index(np.dtype(kind)) for kind in (np.float64, np.int64))
-FILL_VALUES, LEAST_FILL, MOST_FILL = 1 << 11, 128, 512
+# One fill should stay in the first cache, yet read a long enough stretch of each column.
+FILL_VALUES, LEAST_FILL = 1 << 11, 128
+MOST_FILL = FILL_VALUES // LANES
 EXACT_SQUARE = float(EXACT_INTEGERS) ** 2
 SPARE = (1 + LANES) * MOST_FILL
 _KINDS = {dtype: kind for kind, dtype in enumerate(KINDS)}
@@ -62,6 +64,7 @@ def _convert(address: int, kind: int, start: int, count: int, out: Pointer) -> b
     """Copy values as float64, and say whether any is doubtful."""
     squares, other, rest = splat(0.0), splat(0.0), 0.0
     for i in range(0, count & -LANES, LANES):
+        # The next stretch. Odd kinds are half as wide as a float.
         prefetch(floats_at(address), (start + count + i) >> (kind & 1))
         values = read_lanes(address, kind, start + i)
         store(out, i, values)
@@ -86,6 +89,7 @@ def fill(
     doubtful, stride = False, row_stride(width)
     for j in range(0, width, LANES):
         a = b = c = d = spare
+        # Fours inside an embedding are left for later; the last one's padding must be zeroed.
         needed = j == width - LANES
         for lane in range(LANES):
             column, source = offset(layout, FIELDS * (j + lane)), spare

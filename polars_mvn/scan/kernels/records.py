@@ -9,7 +9,6 @@ Columns go in fours. The products of each four with itself come first, as three 
 the tiles between different fours.
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +36,6 @@ class Products(NamedTuple):
     places: Array
 
 
-@lru_cache(4)
 def products(p: int) -> Products:
     fours, lane = (width := padded(p)) // LANES, np.arange(LANES)
     four, turn, first = np.indices((fours, TURNS, LANES)).reshape(3, -1)
@@ -52,13 +50,12 @@ def products(p: int) -> Products:
     return Products(pairs.T.copy(), np.maximum(places, places.T)[:p, :p].copy())
 
 
-def unpack(records: Floats, at: Ints, into: Moments) -> None:
+def unpack(records: Floats, places: Array, at: Ints, into: Moments) -> None:
     """Write the moments of `records` to the empty groups `at`, leaving out noise and dropped rows.
 
     With a pooled scatter, the records have no products, and it is left alone.
     """
     scatter = np.empty((0, 0, 0)) if into.pooled_only else into.scatter
-    places = products(into.p).places
     _unpack(records, padded(into.p), places, at, into.n, into.mean, into.residual, scatter)
 
 

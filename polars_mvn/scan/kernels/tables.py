@@ -11,18 +11,12 @@ from polars_mvn.core.arrays import Array, Ints
 from polars_mvn.jit.compiler import kernel
 from polars_mvn.jit.memory import pointer
 from polars_mvn.scan.batch import Key
+from polars_mvn.scan.kernels.spelling import shared_text, views_of, words_of
 from polars_mvn.scan.kernels.words import Words
-from polars_mvn.scan.numbers import values_and_nulls
 from polars_mvn.state.keys import detached, frame_of
 
-# No value has these words: a number's two are equal, and a text's length is not negative.
-NULL = (-1, 0)
-# Arrow's string views hold text up to this many bytes in the view itself.
-INLINE = 12
 # The ids of a dictionary this short are remembered in Python, which takes far fewer calls.
 LISTED = 512
-# How many rows tell whether long texts share their bytes.
-SAMPLE = 4096
 
 
 class Unsuited(Exception):
@@ -87,13 +81,13 @@ class _Values:
             raise Unsuited
         if codes is not None:
             return self._coded(values, codes, grow=grow)
-        views = _views(values)
-        if views is not None and (shared := _shared_text(views, values)):
+        views = views_of(values)
+        if views is not None and (shared := shared_text(views, values)):
             return self._coded(*shared, grow=grow)
         return self._plain(values, views, grow=grow)
 
     def _plain(self, values: pl.Series, views: Ints | None, *, grow: bool) -> Array:
-        words, hashed = _words(values, views)
+        words, hashed = words_of(values, views)
         ids, complete = self._words.find(words)
         if grow and not complete:
             rows = np.flatnonzero(ids < 0)
@@ -114,14 +108,14 @@ class _Values:
             if not _renumber(codes, numbers, ids):
                 return ids
         elif len(values) <= len(codes):
-            numbers = self._plain(values, _views(values), grow=False)
+            numbers = self._plain(values, views_of(values), grow=False)
             if not _renumber(codes, numbers, ids) or not grow:
                 return ids
         # Dictionaries may list values that no row has, which must not become groups.
         numbers = np.zeros(len(values), np.int32)
         numbers[codes] = 1
         used = np.flatnonzero(numbers)
-        numbers[used] = self._plain(values := values[used], _views(values), grow=grow)
+        numbers[used] = self._plain(values := values[used], views_of(values), grow=grow)
         if listed is not None and len(self._listed) < 16 * LISTED:
             self._listed.update(zip(values.to_list(), numbers[used].tolist(), strict=True))
         _renumber(codes, numbers, ids)
@@ -136,52 +130,3 @@ def _renumber(codes: Array, numbers: Array, out: Array) -> bool:
         number = pointer(numbers)[pointer(codes)[i]]
         pointer(out)[i], signs = number, signs | number
     return signs < 0
-
-
-def _views(series: pl.Series) -> Ints | None:
-    """(rows, 2), Arrow's views of text or bytes; None for other dtypes."""
-    if series.dtype not in (pl.String, pl.Binary):
-        return None
-    array = series.to_arrow(compat_level=pl.CompatLevel.newest())
-    return np.frombuffer(array.buffers()[1], np.int64).reshape(-1, 2)[array.offset :][: len(array)]
-
-
-def _shared_text(views: Ints, series: pl.Series) -> tuple[pl.Series, Array] | None:
-    """A dictionary and its codes, if many long texts are the very same bytes in memory.
-
-    They are when Polars has decoded a dictionary or gathered, and so need no hash or comparison.
-    """
-    if len(views) <= SAMPLE or views[:SAMPLE].view(np.int32)[:, 0].max() <= INLINE:
-        return None
-    if 4 * len(Words().add(views[:SAMPLE])[1]) > 3 * SAMPLE:
-        return None
-    if series.has_nulls():
-        views = views.copy()
-        views[np.flatnonzero(series.is_null().to_numpy())] = NULL
-    codes, firsts = Words().add(views)
-    return series[firsts], codes
-
-
-def _words(series: pl.Series, views: Ints | None) -> tuple[Ints, bool]:
-    """Words (rows, 1 or 2) that are equal for equal values, and whether some are mere hashes."""
-    physical, hashed = series if series.dtype.is_integer() else series.to_physical(), False
-    nulls = None
-    if views is not None:
-        words, lengths = views, views.view(np.int32)[:, 0]
-        if hashed := bool(lengths.max(initial=0) > INLINE):
-            hashes = physical.hash().to_numpy().view(np.int64)
-            words = np.stack([words[:, 0], np.where(lengths > INLINE, hashes, words[:, 1])], axis=1)
-        nulls = physical.is_null().to_numpy() if physical.has_nulls() else None
-    elif physical.dtype.is_float():
-        values, nulls = values_and_nulls(physical.cast(pl.Float64), np.float64)
-        # Polars groups −0 with 0, and every NaN together.
-        words = np.where(np.isnan(values), np.nan, values + 0.0).view(np.int64)[:, None]
-    elif physical.dtype.is_nested() or physical.dtype in (pl.Int128, pl.UInt128, pl.Null):
-        words, hashed = physical.hash().to_numpy().view(np.int64)[:, None], True
-    else:
-        values, nulls = values_and_nulls(physical.cast(pl.Int64, wrap_numerical=True), np.int64)
-        words = values[:, None]
-    if nulls is not None:
-        words = np.stack([words[:, 0], words[:, -1]], axis=1)
-        words[np.flatnonzero(nulls)] = NULL
-    return words, hashed

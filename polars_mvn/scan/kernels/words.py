@@ -1,5 +1,7 @@
 """A compiled hash table that numbers pairs of 64-bit words."""
 
+from typing import Any
+
 import numpy as np
 
 from polars_mvn.core.arrays import Array, Ints
@@ -132,7 +134,8 @@ def _look_up(words: Ints, slots: Ints, count: int, ids: Array, fresh: Ints) -> t
     """
     (rows, width), size, unknown = words.shape, len(slots), 0
     keys, table = pointer(words), pointer(slots)
-    shift, i = 64 - np.int64(np.log2(size) + 0.5), np.int64(0)
+    shift: Any = 64 - np.int64(np.log2(size) + 0.5)
+    i: Any = np.int64(0)
     while i < rows:
         if size <= CACHED:
             # A call for each width, so that each is compiled with its own as a constant.

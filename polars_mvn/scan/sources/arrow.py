@@ -38,7 +38,7 @@ class Dataset(Source):
     def __init__(self, dataset: Any) -> None:
         self.dataset, self.schema = dataset, polars_schema(dataset.schema)
         self.labels = index_columns(dataset.schema)
-        # Without partitions, PyArrow's default partitioning lists every column.
+        # A partitioning may list the files' own columns too.
         if getattr(dataset, "partitioning", None) and (
             first := next(dataset.get_fragments(), None)
         ):

@@ -13,7 +13,8 @@ from polars_mvn.core.threads import thread_count
 from polars_mvn.errors import InputTypeError, MvnError, ReadError
 from polars_mvn.state.keys import exactly, frame_of, subset, unnamed
 
-Table, Job = TypeVar("Table", bound=Any), TypeVar("Job")
+Table = TypeVar("Table", bound=Any)
+Job = TypeVar("Job")
 # A piece is this part of each thread's share of what is left, and has at most so many jobs.
 SHARES_PER_THREAD, MOST_JOBS = 3, 16
 

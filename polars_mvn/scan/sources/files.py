@@ -83,9 +83,8 @@ class Files(Source):
         threads = thread_count()
         enough, total = PIECES_PER_THREAD * threads, sum(map(_bytes, self.spans))
         most = max(2 * request.rows, (self.expected_rows or 0) / enough) if threads > 1 else inf
-        for giant, jobs in groupby(
-            self.packed(request.rows, enough), lambda job: _rows(job[0]) > most
-        ):
+        packed = self.packed(request.rows, enough)
+        for giant, jobs in groupby(packed, lambda job: _rows(job[0]) > most):
             if not giant:
                 for share in shares(jobs, lambda job: sum(map(_bytes, job)), total):
                     yield partial(self._chunks, list(chain.from_iterable(share)), request)
@@ -168,8 +167,7 @@ class Files(Source):
         if request.exhaustive and (extra := present - self.schema.keys()):
             raise InputError(
                 f"{layout.path} has the columns {listing(sorted(extra))}, which the first file "
-                "lacks. "
-                "Name the ones to fit with columns=."
+                "lacks. Name the ones to fit with columns=."
             )
         for field in layout.schema if request.exhaustive else ():
             known = self.schema[field.name]

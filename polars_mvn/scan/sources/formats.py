@@ -68,12 +68,10 @@ class Parquet(Layout):
 
     def _repeats(self, name: str, parts: range) -> bool:
         """Whether a text column has so few values that reading it as codes is the faster way."""
-        if self.schema.field(name).type not in TEXT or name not in (
-            leaves := self.metadata.schema.names
-        ):
+        if self.schema.field(name).type not in TEXT:
             return False
         group = self.metadata.row_group(parts[0])
-        chunk = group.column(leaves.index(name))
+        chunk = group.column(self.metadata.schema.names.index(name))
         size = chunk.data_page_offset - (chunk.dictionary_page_offset or 0)
         return bool(chunk.has_dictionary_page and size < min(group.num_rows, SMALL_DICTIONARY))
 

@@ -12,7 +12,6 @@ import polars.selectors as cs
 from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped, shares
 from polars_mvn.state.keys import subset
 
-
 # Once a query has given this many pieces, Polars' own estimate of its scans is worth asking for. It
 # only tells how soon to load compiled code, so nothing depends on the plan's wording.
 LONG_ENOUGH, ESTIMATE = 2, re.compile(r"ESTIMATED ROWS: (\d{1,18})")
