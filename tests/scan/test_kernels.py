@@ -190,3 +190,10 @@ def test_one_hot_columns_stay_singular_when_pooled_over_many_groups(kernel):
     fit = mvn.fit(frame(hot, g=rng.integers(0, 80_000, rows)), group_by="g", pooled_only=True)
     scatter = fit.pooled_scatter
     assert np.abs(scatter.sum(axis=1)).max() < 1e-13 * scatter.max()
+
+
+def test_a_scatter_just_short_of_overflow_is_finite_and_symmetric(kernel):
+    x = np.linspace(0, 1, 3_000_000)[:, None] ** [1, 2, 3]
+    scatter = mvn.fit(frame(x * 1e149)).scatter
+    assert np.array_equal(scatter, scatter.T)
+    assert_scatter(scatter / 1e298, np.cov(x.T) * (len(x) - 1))

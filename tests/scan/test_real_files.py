@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import polars_mvn as mvn
-from tests.support import ROOT, A, B, assert_same_fit, close, frame, grouped, sample
+from tests.support import ROOT, A, B, assert_same_fit, close, frame, grouped
 
 
 def write(folder, *frames):
@@ -149,7 +149,11 @@ except KeyboardInterrupt:
             child.kill()
 
 
-def test_a_datasets_partition_key_is_no_default_measurement(tmp_path):
-    pq.write_to_dataset(sample(0, [20, 30], 2).to_arrow(), tmp_path, ["g"])
-    assert mvn.fit(ds.dataset(tmp_path, partitioning="hive")).columns == ("x", "y")
-    assert mvn.fit(ds.dataset(tmp_path)).columns == ("x", "y")
+def test_a_filtered_dataset_with_a_column_that_its_first_file_lacks(tmp_path):
+    for g, part in enumerate([{"x": [1.0, 2, 4]}, {"x": [-1.0, 2, 4], "y": [0.0, 1, 3]}]):
+        pl.DataFrame(part).write_parquet(tmp_path / f"g={g}/a.parquet", mkdir=True)
+    schema = pa.schema({"x": pa.float64(), "y": pa.float64(), "g": pa.int32()})
+    dataset = ds.dataset(tmp_path, schema, partitioning="hive").filter(ds.field("x") > 0)
+    with pytest.warns(mvn.DroppedRowsWarning):
+        fit = mvn.fit(dataset, group_by="g")
+    assert (fit.n.tolist(), fit.mean[1].tolist()) == ([0, 2], [3, 2])

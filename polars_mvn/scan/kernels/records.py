@@ -98,4 +98,6 @@ def _unpack(
         out, share = offset(pointer(scatter), group * p * p), 1 / n
         for i in range(p if len(scatter) else 0):
             for j in range(p):
-                out[i * p + j] = sums[width + place[i * p + j]] - sums[i] * sums[j] * share
+                # In one order for both triangles, and without overflowing on the way.
+                excess = sums[min(i, j)] * share * sums[max(i, j)]
+                out[i * p + j] = sums[width + place[i * p + j]] - excess

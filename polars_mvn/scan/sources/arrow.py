@@ -38,11 +38,6 @@ class Dataset(Source):
     def __init__(self, dataset: Any) -> None:
         self.dataset, self.schema = dataset, polars_schema(dataset.schema)
         self.labels = index_columns(dataset.schema)
-        # A partitioning may list the files' own columns too.
-        if getattr(dataset, "partitioning", None) and (
-            first := next(dataset.get_fragments(), None)
-        ):
-            self.labels |= set(dataset.partitioning.schema.names) - set(first.physical_schema.names)
 
     def pieces(self, request: Request) -> Pieces:
         with reading("the dataset", pa.ArrowException):
