@@ -19,7 +19,7 @@ from polars_mvn.state.stored import PANDAS_INDEX
 Missing = Literal["drop", "raise"]
 # Enough values that the Python around each batch costs little, few enough to stay in cache.
 BATCH_VALUES = 1 << 21
-LEAST_ROWS, MOST_ROWS = 1 << 12, 1 << 18
+LEAST_ROWS, MOST_ROWS = 1 << 12, 1 << 19
 # Wide rows get longer batches, since each batch's p² values must be merged.
 WIDE_VALUES, WIDE_ROWS = 1 << 23, 1 << 14
 # The width to assume for a List, until its first value shows.

@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Sequence
 from itertools import repeat
+from math import inf
 
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Ints
+from polars_mvn.core.arrays import Array, Ints, gather
 from polars_mvn.jit.compiler import kernel
 from polars_mvn.jit.memory import pointer
 from polars_mvn.scan.batch import Key
@@ -17,6 +18,7 @@ from polars_mvn.state.keys import detached, frame_of
 
 # The ids of a dictionary this short are remembered in Python, which takes far fewer calls.
 LISTED = 512
+WANTED = -2
 
 
 class Unsuited(Exception):
@@ -88,12 +90,15 @@ class _Values:
 
     def _plain(self, values: pl.Series, views: Ints | None, *, grow: bool) -> Array:
         words, hashed = words_of(values, views)
-        ids, complete = self._words.find(words)
-        if grow and not complete:
-            rows = np.flatnonzero(ids < 0)
+        ids, unknown = self._words.find(words, enough=(most := len(words) / 2) if grow else inf)
+        if grow and unknown:
+            # Keys that arrive in order are mostly new, and picking those out would cost more.
+            rows = slice(None) if unknown >= most else np.flatnonzero(ids < 0)
             with self._adding:
-                ids[rows], fresh = self._words.add(words.take(rows, axis=0))
-                self._known.append(detached(values[rows[fresh]]))
+                ids[rows], fresh = self._words.add(gather(words, rows))
+                self._known.append(
+                    detached(values[fresh if isinstance(rows, slice) else rows[fresh]])
+                )
         if hashed and (known := self.known()).len():
             found = known[np.maximum(ids, 0).view(np.uint32)]
             if ((ids >= 0) & found.ne_missing(values).to_numpy()).any():
@@ -105,16 +110,14 @@ class _Values:
         listed = values.to_list() if len(values) <= LISTED and self._dtype == pl.String else None
         if listed is not None:
             numbers = np.fromiter(map(self._listed.get, listed, repeat(-1)), np.int32, len(listed))
-            if not _renumber(codes, numbers, ids):
-                return ids
         elif len(values) <= len(codes):
             numbers = self._plain(values, views_of(values), grow=False)
-            if not _renumber(codes, numbers, ids) or not grow:
-                return ids
+        else:
+            numbers = np.full(len(values), -1, np.int32)
+        if not _renumber(codes, numbers, ids):
+            return ids
         # Dictionaries may list values that no row has, which must not become groups.
-        numbers = np.zeros(len(values), np.int32)
-        numbers[codes] = 1
-        used = np.flatnonzero(numbers)
+        used = np.flatnonzero(numbers == WANTED)
         numbers[used] = self._plain(values := values[used], views_of(values), grow=grow)
         if listed is not None and len(self._listed) < 16 * LISTED:
             self._listed.update(zip(values.to_list(), numbers[used].tolist(), strict=True))
@@ -124,9 +127,14 @@ class _Values:
 
 @kernel("const:int32[1] int32[1] int32[1]")
 def _renumber(codes: Array, numbers: Array, out: Array) -> bool:
-    """Fill `out` with `numbers[codes]`, and say whether any is negative."""
-    signs = 0
+    """Fill `out` with `numbers[codes]`, or with −1 where that is negative.
+
+    It turns those numbers into `WANTED`, and says whether there were any.
+    """
+    wanting = False
     for i in range(len(codes)):
         number = pointer(numbers)[pointer(codes)[i]]
-        pointer(out)[i], signs = number, signs | number
-    return signs < 0
+        if number < 0:
+            pointer(numbers)[pointer(codes)[i]], number, wanting = WANTED, -1, True
+        pointer(out)[i] = number
+    return wanting

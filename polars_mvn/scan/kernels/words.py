@@ -1,5 +1,6 @@
 """A compiled hash table that numbers pairs of 64-bit words."""
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -34,17 +35,17 @@ class Words:
         self._window: tuple[int, Array] | None = None
         self._covered = 0
 
-    def find(self, words: Ints) -> tuple[Array, bool]:
-        """Each row's id, or −1; and whether all were found."""
+    def find(self, words: Ints, *, enough: float = inf) -> tuple[Array, int]:
+        """Each row's id or −1, and how many have −1. Given `enough` of those, some may be known."""
         ids = np.empty(len(words), np.int32)
         if words.shape[1] > 1 or (window := self._window) is None:
-            return ids, _look_up(words, self._slots, 0, ids, _NONE)[1] == 0
-        if not _peek(words, *window, ids):
-            return ids, True
+            return ids, _look_up(words, self._slots, 0, ids, _NONE)[1]
+        if not 0 < (unknown := _peek(words, *window, ids)) < enough:
+            return ids, unknown
         rows = np.flatnonzero(ids < 0)
         unknown = _look_up(words.take(rows, axis=0), self._slots, 0, rest := ids[rows], _NONE)[1]
         ids[rows] = rest
-        return ids, unknown == 0
+        return ids, unknown
 
     def add(self, words: Ints) -> tuple[Array, Ints]:
         """Each row's id, and the rows that brought new ones."""
@@ -89,14 +90,14 @@ class Words:
 
 
 @kernel("const:int64[2] int64 int32[1] int32[1]")
-def _peek(words: Ints, low: int, known: Array, ids: Array) -> bool:
-    """Fill `ids` from the window, and say whether it lacks any."""
-    signs = 0
+def _peek(words: Ints, low: int, known: Array, ids: Array) -> int:
+    """Fill `ids` from the window, and count those that it lacks."""
+    unknown = 0
     for i in range(len(ids)):
         at = pointer(words)[i] - low
         number = pointer(known)[at] if np.uint64(at) < np.uint64(len(known)) else -1
-        pointer(ids)[i], signs = number, signs | number
-    return signs < 0
+        pointer(ids)[i], unknown = number, unknown + (number < 0)
+    return unknown
 
 
 @kernel()

@@ -25,10 +25,14 @@ class Eager(Source):
         frame = subset(self.frame, request.names)
         # Slices that respect the frame's own chunks reach NumPy without a copy.
         lengths = frame.to_series().chunk_lengths()
+        # As those cost no memory, they may be longer.
+        rows = request.lengthened(frame.height, 4)
         if 8 * frame.height < request.rows * len(lengths):
-            lengths = [frame.height]
+            lengths, rows = [frame.height], request.rows
+        elif len(lengths) > 1:
+            rows = min(rows, max(4 * frame.height // len(lengths), request.rows))
         slices = map(frame.slice, accumulate(lengths, initial=0), lengths)
-        bundles = regrouped(slices, request.rows)
+        bundles = regrouped(slices, rows)
         for share in shares(bundles, lambda bundle: sum(map(len, bundle)), frame.height):
             yield partial(map, _joined, share)
 
