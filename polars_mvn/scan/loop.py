@@ -1,6 +1,7 @@
 """The one streaming loop: pieces go to threads, which hand their batches to a consumer."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
@@ -36,9 +37,10 @@ def stream(
             for chunk in chunks:
                 # An infinity is meant to turn its own group into NaN.
                 with np.errstate(all="ignore"):
-                    for batch in batcher.batches(chunk):
-                        consume(batch)
+                    deque((consume(batch) for batch in batcher.batches(chunk)), 0)
                 rows[me] = rows.get(me, 0) + chunk.height
+                # The next chunk can then take its memory.
+                del chunk
                 if stopping.is_set():
                     return
         finally:

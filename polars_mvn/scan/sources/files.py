@@ -87,7 +87,7 @@ class Files(Source):
         for giant, jobs in groupby(packed, lambda job: _rows(job[0]) > most):
             if not giant:
                 for share in shares(jobs, lambda job: sum(map(_bytes, job)), total):
-                    yield partial(self._chunks, list(chain.from_iterable(share)), request)
+                    yield partial(self._chunks, share, request)
                 continue
             spans = chain.from_iterable(jobs)
             # Too large a share for one thread: PyArrow decodes its columns in parallel here.
@@ -116,10 +116,11 @@ class Files(Source):
         if small:
             yield small
 
-    def _chunks(self, spans: list[Span], request: Request) -> Iterator[Chunk]:
-        with closing(self._bundles(spans, request, threads=False)) as bundles:
-            for bundle, origin in bundles:
-                yield to_chunk(bundle, request, origin)
+    def _chunks(self, jobs: list[list[Span]], request: Request) -> Iterator[Chunk]:
+        # One job at a time, so that its last rows are freed before the next one's are decoded.
+        for spans in jobs:
+            with closing(self._bundles(spans, request, threads=False)) as bundles:
+                yield from (to_chunk(bundle, request, origin) for bundle, origin in bundles)
 
     def _bundles(
         self, spans: Iterable[Span], request: Request, *, threads: bool
