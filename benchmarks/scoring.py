@@ -1,5 +1,7 @@
 """Row expressions against SciPy and scikit-learn."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 from scipy import stats
@@ -7,7 +9,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticD
 from sklearn.mixture import GaussianMixture
 
 import polars_mvn as mvn
-from benchmarks.harness import best, row, table, wanted
+from benchmarks.harness import best, figure, row, table, wanted
 from benchmarks.workloads import M, Workload
 
 
@@ -28,6 +30,12 @@ def log_density(workload):
     row(workload.name, seconds, scipy, scikit, min(scipy, scikit) / seconds)
 
 
+def first_and_again(data, make):
+    """A new expression factorises and indexes the groups, which one used again has done."""
+    first, kept = best(lambda: data.select(make()))[0], make()
+    return f"{figure(first)} ({figure(best(lambda: data.select(kept))[0])})"
+
+
 def main():
     table("log_density, seconds", "rows", "ours", "SciPy", "scikit-learn", "faster peer ÷ ours")
     for workload in (
@@ -39,12 +47,8 @@ def main():
             log_density(workload)
 
     table(
-        "Every row expression, 10M × 8 in memory, seconds",
-        "expression",
-        "no groups",
-        "10 groups",
-        "100,000 groups",
-        "100,000 text keys",
+        "Every row expression, 10M × 8 in memory: seconds in all (and when it is used again)",
+        *("expression", "no groups", "10 groups", "100,000 groups", "100,000 text keys"),
     )
     data = Workload(10 * M, 8, 100_000).frame().with_columns(few=pl.col("g") % 10)
     data, columns = data.with_columns(text=pl.format("site-{}", "g")), data.columns[:8]
@@ -56,7 +60,7 @@ def main():
         "contributions": lambda fit: fit.contributions(),
     }.items():
         if wanted(name):
-            row(name, *(best(lambda: data.select(make(fit)))[0] for fit in fits))
+            row(name, *(first_and_again(data, partial(make, fit)) for fit in fits))
 
     table(
         "Classifying 2M × 8 into 10 groups, seconds", "expression", "ours", "scikit-learn", "ratio"
