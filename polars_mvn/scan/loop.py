@@ -22,7 +22,7 @@ HEARTBEAT_SECONDS = 0.1
 def stream(
     source: Source,
     batcher: Batcher,
-    consume: Callable[[Batch], None],
+    consume: Callable[[Batch], object],
     *,
     progress: bool | None,
 ) -> None:
