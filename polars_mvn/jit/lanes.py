@@ -5,6 +5,7 @@ only at run time, so they name their vectors themselves. One compilation then se
 of columns.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -73,51 +74,22 @@ def _turns(_: Any, a: Any) -> Any:
     return types.UniTuple(lanes, 2)(lanes), code
 
 
-def _add(_: Any, a: Any, b: Any) -> Any:
-    return lanes(lanes, lanes), lambda _, builder, __, args: builder.fadd(*args)
-
-
-def _subtract(_: Any, a: Any, b: Any) -> Any:
-    return lanes(lanes, lanes), lambda _, builder, __, args: builder.fsub(*args)
-
-
-def _multiply(_: Any, a: Any, b: Any) -> Any:
-    return lanes(lanes, lanes), lambda _, builder, __, args: builder.fmul(*args)
-
-
-def _multiply_subtract(_: Any, a: Any, b: Any, c: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit_multiply_add(builder, *args[:2], builder.fneg(args[2]))
-
-    return lanes(*[lanes] * 3), code
-
-
-def _divide(_: Any, a: Any, b: Any) -> Any:
-    return lanes(lanes, lanes), lambda _, builder, __, args: builder.fdiv(*args)
-
-
-def _root(_: Any, a: Any) -> Any:
-    return lanes(lanes), lambda _, builder, __, args: emit_call(
-        builder, "llvm.sqrt.v4f64", VECTOR, args
-    )
-
-
-def _with_sign(_: Any, a: Any, b: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit_call(builder, "llvm.copysign.v4f64", VECTOR, args)
-
-    return lanes(lanes, lanes), code
-
-
-def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    return lanes(*[lanes] * 3), lambda _, builder, __, args: emit_multiply_add(builder, *args)
+def _lanewise(operands: int, emit: Callable[..., Any]) -> Any:
+    """The intrinsic that takes so many vectors, and gives `emit(builder, *vectors)`."""
+    typed = lanes(*[lanes] * operands), lambda _, builder, __, args: emit(builder, *args)
+    # Numba reads the number of arguments off the function.
+    typers = lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed
+    return intrinsic(typers[operands - 1])
 
 
 splat, total = map(intrinsic, (_splat, _total))
 # turns(a) is a with each lane taking the next one's value, and with each taking the next but one's.
 turns = intrinsic(_turns)
-add, subtract, multiply = map(intrinsic, (_add, _subtract, _multiply))
+add, subtract = _lanewise(2, ir.IRBuilder.fadd), _lanewise(2, ir.IRBuilder.fsub)
+multiply, divide = _lanewise(2, ir.IRBuilder.fmul), _lanewise(2, ir.IRBuilder.fdiv)
 # These are a·b + c and a·b − c.
-multiply_add, multiply_subtract = map(intrinsic, (_multiply_add, _multiply_subtract))
+multiply_add = _lanewise(3, emit_multiply_add)
+multiply_subtract = _lanewise(3, lambda ops, a, b, c: emit_multiply_add(ops, a, b, ops.fneg(c)))
+root = _lanewise(1, lambda ops, *args: emit_call(ops, "llvm.sqrt.v4f64", VECTOR, args))
 # with_sign(a, b) has the size of a and the sign of b.
-divide, root, with_sign = map(intrinsic, (_divide, _root, _with_sign))
+with_sign = _lanewise(2, lambda ops, *args: emit_call(ops, "llvm.copysign.v4f64", VECTOR, args))

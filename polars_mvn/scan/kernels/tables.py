@@ -18,6 +18,7 @@ from polars_mvn.state.keys import detached, frame_of
 
 # The ids of a dictionary this short are remembered in Python, which takes far fewer calls.
 LISTED = 512
+# Marks a dictionary's value that some row has, and whose id is not known yet.
 WANTED = -2
 
 

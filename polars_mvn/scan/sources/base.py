@@ -17,7 +17,6 @@ Table = TypeVar("Table", bound=Any)
 Job = TypeVar("Job")
 # A piece is this part of each thread's share of what is left, and has at most so many jobs.
 SHARES_PER_THREAD, MOST_JOBS = 3, 16
-CHUNKS_PER_THREAD = 12
 
 
 class Flat(NamedTuple):
@@ -73,10 +72,6 @@ class Request:
     measured: frozenset[str] = frozenset()
     sampled: tuple[str, ...] = ()
     exhaustive: bool = False
-
-    def lengthened(self, total: int, most: int) -> int:
-        """`rows`, or up to `most` times that if every thread would still get many chunks."""
-        return min(max(total // (CHUNKS_PER_THREAD * thread_count()), self.rows), most * self.rows)
 
     @property
     def names(self) -> list[str]:

@@ -9,9 +9,12 @@ from itertools import accumulate
 import polars as pl
 import polars.selectors as cs
 
+from polars_mvn.core.threads import thread_count
 from polars_mvn.scan.sources.base import Chunk, Pieces, Request, Source, reading, regrouped, shares
 from polars_mvn.state.keys import subset
 
+# Views cost no memory, so they may be this many times longer, if each thread still gets so many.
+MOST_STRETCH, CHUNKS_PER_THREAD = 4, 12
 # Once a query has given this many pieces, Polars' own estimate of its scans is worth asking for. It
 # only tells how soon to load compiled code, so nothing depends on the plan's wording.
 LONG_ENOUGH, ESTIMATE = 2, re.compile(r"ESTIMATED ROWS: (\d{1,18})")
@@ -25,16 +28,16 @@ class Eager(Source):
         frame = subset(self.frame, request.names)
         # Slices that respect the frame's own chunks reach NumPy without a copy.
         lengths = frame.to_series().chunk_lengths()
-        # As those cost no memory, they may be longer.
-        rows = request.lengthened(frame.height, 4)
+        share = frame.height // (CHUNKS_PER_THREAD * thread_count())
+        rows = min(max(share, request.rows), MOST_STRETCH * request.rows)
         if 8 * frame.height < request.rows * len(lengths):
             lengths, rows = [frame.height], request.rows
         elif len(lengths) > 1:
             rows = min(rows, max(4 * frame.height // len(lengths), request.rows))
         slices = map(frame.slice, accumulate(lengths, initial=0), lengths)
         bundles = regrouped(slices, rows)
-        for share in shares(bundles, lambda bundle: sum(map(len, bundle)), frame.height):
-            yield partial(map, _joined, share)
+        for jobs in shares(bundles, lambda bundle: sum(map(len, bundle)), frame.height):
+            yield partial(map, _joined, jobs)
 
     def collect(self) -> pl.DataFrame:
         return self.frame
