@@ -99,14 +99,22 @@ def _floats_at(_: Any, address: Any) -> Any:
     return types.CPointer(types.float64)(types.int64), code
 
 
+def emit_across(builder: Any, *starts: Any) -> list[Any]:
+    half, rows = ir.VectorType(ir.DoubleType(), 2), []
+    for at in map(INT64, (0, 2)):
+        a, b, c, d = (builder.load(emit_vector_at(builder, x, at, half), align=1) for x in starts)
+        pair = emit_shuffle(builder, a, c, 0, 1, 2, 3), emit_shuffle(builder, b, d, 0, 1, 2, 3)
+        rows += [emit_shuffle(builder, *pair, k, k + 4, k + 2, k + 6) for k in (0, 1)]
+    return rows
+
+
+def _address_of(_: Any, start: Any) -> Any:
+    return types.int64(start), lambda _, builder, __, args: builder.ptrtoint(args[0], INT64)
+
+
 def _load_across(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        half, rows = ir.VectorType(ir.DoubleType(), 2), []
-        for at in map(INT64, (0, 2)):
-            a, b, c, d = (builder.load(emit_vector_at(builder, x, at, half), align=1) for x in args)
-            pair = emit_shuffle(builder, a, c, 0, 1, 2, 3), emit_shuffle(builder, b, d, 0, 1, 2, 3)
-            rows += [emit_shuffle(builder, *pair, k, k + 4, k + 2, k + 6) for k in (0, 1)]
-        return context.make_tuple(builder, signature.return_type, rows)
+        return context.make_tuple(builder, signature.return_type, emit_across(builder, *args))
 
     return types.UniTuple(lanes, LANES)(a, b, c, d), code
 
@@ -156,6 +164,7 @@ def _reader(count: int) -> Any:
 
 # These give pointers: to an array, to a row of a matrix, at an integer address, and further on.
 pointer, row_of, floats_at, offset = map(intrinsic, (_pointer, _row_of, _floats_at, _offset))
+address_of = intrinsic(_address_of)
 load, store, add_to, prefetch = map(intrinsic, (_load, _store, _add_to, _prefetch))
 # A thread that acquires the int64 which another released also sees all that it wrote before.
 acquire, release = map(intrinsic, (_acquire, _release))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import polars_mvn as mvn
 from polars_mvn.jit import ledger
-from polars_mvn.scan.kernels import blocks, choice, compiled, words
+from polars_mvn.scan.kernels import blocks, choice, sorting, stripes, words
 from tests.support import A, B, assert_same_fit, assert_scatter, close, exact_moments, frame, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars_mvn.DroppedRowsWarning")
@@ -102,8 +102,8 @@ def test_draining_deep_records_loses_nothing(
         for x in (part.drop("g").to_numpy() for part in data.partition_by("g"))
     )
     batch_rows(100)
-    monkeypatch.setattr(compiled, "MOST_DEPTH", 2)
-    monkeypatch.setattr(compiled, "STRIPE_VALUES", stripe_values)
+    monkeypatch.setattr(stripes, "MOST_DEPTH", 2)
+    monkeypatch.setattr(stripes, "STRIPE_VALUES", stripe_values)
     monkeypatch.setattr(blocks, "PANEL_VALUES", 1)
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 5)
     fit = mvn.fit(data, group_by="g", pooled_only=pooled_only)
@@ -136,9 +136,9 @@ def test_threads_that_share_keys_and_records_lose_nothing(
     expected = fitted(-float("inf"))
     batch_rows(1501)
     monkeypatch.setattr(choice, "LEAST_VALUES", 0)
-    monkeypatch.setattr(compiled, "STRIPE_VALUES", 5000)
-    monkeypatch.setattr(compiled, "PANEL_VALUES", 1)
-    monkeypatch.setattr(compiled, "MOST_DEPTH", 8)
+    monkeypatch.setattr(stripes, "STRIPE_VALUES", 5000)
+    monkeypatch.setattr(sorting, "PANEL_VALUES", 1)
+    monkeypatch.setattr(stripes, "MOST_DEPTH", 8)
     monkeypatch.setattr(blocks, "PANEL_VALUES", 1)
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 6)
     assert_same_fit(fitted(float("inf")), expected, pooled_only)

@@ -1,4 +1,4 @@
-"""The compiled kernel's loops: hold rows in a panel, sort them, and add each group's runs."""
+"""The loops of the sorting route: hold rows in a panel, sort them, and add each group's runs."""
 
 from typing import Any
 
@@ -20,34 +20,13 @@ from polars_mvn.scan.kernels.blocks import (
     sort_block,
 )
 from polars_mvn.scan.kernels.panel import fill, fill_rows, row_stride
-from polars_mvn.scan.kernels.records import DEPTH, GROWTH, HEADER, LIMIT, TURNS, N
+from polars_mvn.scan.kernels.records import DEPTH, GROWTH, HEADER, LIMIT, TURNS, N, move_origin
 
 # A cursor has the batch's next row; the rows in the panel, and how many make a block; the groups of
 # the last block sorted, and how many of those have been added.
 START, HELD, BLOCK, SORTED, ADDED = range(CURSOR := 5)
 # Strips are this much longer than a run, so that they do not all compete for the same cache sets.
 STAGGER = 8
-
-
-@kernel()
-def _move_origin(
-    record: Pointer,
-    width: int,
-    row: Pointer,
-    to_row: bool,
-    products: Pointer,
-    pairs: Array,
-    step: Pointer,
-) -> None:
-    """Move the origin to the mean, or else to the coming row."""
-    n, origin, sums = record[N], offset(record, HEADER), offset(record, HEADER + width)
-    for j in range(width):
-        new = row[j] if to_row else origin[j] + sums[j] / n
-        step[j], step[width + j] = new - origin[j], n / 2 * (new - origin[j]) - sums[j]
-        origin[j], sums[j] = new, sums[j] - n * step[j]
-    for k in range(len(pairs)):
-        i, j = pointer(pairs)[2 * k], pointer(pairs)[2 * k + 1]
-        products[k] += step[i] * step[width + j] + step[width + i] * step[j]
 
 
 @kernel()
@@ -131,7 +110,7 @@ def _add_groups(
             row, to_row = offset(panel, rows[0] * row_stride(width)), weight > (GROWTH - 1) * n
             record[LIMIT] = GROWTH * (weight if to_row else n)
             if n:
-                _move_origin(record, width, row, to_row, products, pairs, step)
+                move_origin(record, width, row, to_row, products, pairs, step)
             else:
                 for j in range(0, width, LANES):
                     store(record, HEADER + j, load(row, j))

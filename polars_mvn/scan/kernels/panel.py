@@ -77,6 +77,15 @@ def _convert(address: int, kind: int, start: int, count: int, out: Pointer) -> b
 
 
 @kernel()
+def stage(column: Pointer, start: int, count: int, buffer: Pointer) -> tuple[Pointer, bool]:
+    """Values of a flat column as float64, in fours, and whether any that it copied is doubtful."""
+    if column[KIND] == FLOAT64 and count % LANES == 0:
+        return offset(floats_at(column[ADDRESS]), start), False
+    store(buffer, (count - 1) & -LANES, splat(0.0))
+    return buffer, _convert(column[ADDRESS], column[KIND], start, count, buffer)
+
+
+@kernel()
 def fill(
     layout: Pointer, width: int, start: int, count: int, spare: Pointer, panel: Pointer
 ) -> bool:
@@ -93,12 +102,9 @@ def fill(
         needed = j == width - LANES
         for lane in range(LANES):
             column, source = offset(layout, FIELDS * (j + lane)), spare
-            if column[LENGTH] == 1 and column[KIND] == FLOAT64 and count % LANES == 0:
-                source = offset(floats_at(column[ADDRESS]), start)
-            elif column[LENGTH] == 1:
-                source = offset(spare, (1 + lane) * MOST_FILL)
-                store(source, (count - 1) & -LANES, splat(0.0))
-                doubtful |= _convert(column[ADDRESS], column[KIND], start, count, source)
+            if column[LENGTH] == 1:
+                source, odd = stage(column, start, count, offset(spare, (1 + lane) * MOST_FILL))
+                doubtful |= odd
             a, b, c, d, needed = b, c, d, source, needed or column[LENGTH] == 1
         if not needed:
             continue

@@ -18,7 +18,7 @@ from polars_mvn.core.exact import two_sum
 from polars_mvn.core.moments import Moments
 from polars_mvn.jit.compiler import kernel
 from polars_mvn.jit.lanes import LANES
-from polars_mvn.jit.memory import offset, pointer, prefetch
+from polars_mvn.jit.memory import Pointer, offset, pointer, prefetch
 from polars_mvn.jit.tiles import MOST_TILES
 from polars_mvn.scan.kernels.blocks import FETCHED, GROUPS_AHEAD
 from polars_mvn.scan.kernels.panel import padded
@@ -64,6 +64,27 @@ def means_share(records: Floats, p: int) -> Floats:
     scaled = records[:, HEADER + padded(p) :][:, :p] / np.sqrt(np.maximum(records[:, N, None], 1))
     share: Floats = scaled.T @ scaled
     return share
+
+
+@kernel()
+def move_origin(
+    record: Pointer,
+    width: int,
+    row: Pointer,
+    to_row: bool,
+    products: Pointer,
+    pairs: Array,
+    step: Pointer,
+) -> None:
+    """Move the origin to the mean, or else to the coming row."""
+    n, origin, sums = record[N], offset(record, HEADER), offset(record, HEADER + width)
+    for j in range(width):
+        new = row[j] if to_row else origin[j] + sums[j] / n
+        step[j], step[width + j] = new - origin[j], n / 2 * (new - origin[j]) - sums[j]
+        origin[j], sums[j] = new, sums[j] - n * step[j]
+    for k in range(len(pairs)):
+        i, j = pointer(pairs)[2 * k], pointer(pairs)[2 * k + 1]
+        products[k] += step[i] * step[width + j] + step[width + i] * step[j]
 
 
 _two_sum = kernel()(two_sum)

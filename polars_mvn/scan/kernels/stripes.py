@@ -1,0 +1,79 @@
+"""Where the records of a scan are kept: in stripes of consecutive ids.
+
+Each thread has its own copy of the first stripe, so with few groups threads never meet. They share
+the others, one thread to a stripe at a time, so with many groups memory does not grow with the
+threads.
+"""
+
+import threading
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.core.arrays import Floats, aligned
+from polars_mvn.core.moments import Moments
+from polars_mvn.scan.kernels.panel import padded
+from polars_mvn.scan.kernels.records import DEPTH, HEADER, means_share, products, unpack
+from polars_mvn.state.combine import Part, Pile
+
+# Small enough for a copy in each thread, large enough that taking its lock costs nothing.
+STRIPE_VALUES = 1 << 20
+# A record is emptied after this many runs, before their rounding adds up.
+MOST_DEPTH = 2048
+
+
+class Stripes:
+    """The records' shape, the stripes after the first, and what has been drained from any."""
+
+    def __init__(self, p: int, *, pooled_only: bool) -> None:
+        self.p, self.width, self.pooled_only = p, padded(p), pooled_only
+        self.pairs, self.places = products(p)
+        self.size = HEADER + 2 * self.width + len(self.pairs) * (not pooled_only)
+        self.length, self.drained = max(STRIPE_VALUES // self.size, 1), Pile()
+        self._shared: dict[int, tuple[Any, Floats]] = {}
+
+    def shared(self, number: int) -> tuple[Any, Floats]:
+        """The lock and records of a stripe after the first."""
+        if number not in self._shared:
+            self._shared.setdefault(number, (threading.Lock(), self.zeros(self.length)))
+        return self._shared[number]
+
+    def release(self) -> list[tuple[int, Floats]]:
+        """Give up the shared stripes, each with the id of its first group."""
+        shared, self._shared = self._shared, {}
+        return [(number * self.length, records) for number, (_, records) in shared.items()]
+
+    def zeros(self, groups: int) -> Floats:
+        return aligned(groups * self.size).reshape(groups, self.size)
+
+    def drain(self, records: Floats, base: int, depth: float) -> None:
+        """Given a stripe's greatest `depth`, empty the records that are too deep to add to."""
+        if depth >= MOST_DEPTH:
+            deep = np.flatnonzero(records[:, DEPTH] >= MOST_DEPTH // 2)
+            self.drained.add(Part(pl.DataFrame({"id": base + deep}), self.moments(records[deep])))
+            records[deep] = 0
+
+    def moments(self, records: Floats) -> Moments:
+        """With a pooled scatter, it lacks the products, which each thread keeps."""
+        moments = Moments.zeros(len(records), self.p, pooled_only=self.pooled_only)
+        unpack(records, self.places, np.arange(len(records)), moments)
+        if self.pooled_only:
+            moments.scatter[...] = -means_share(records, self.p)
+        return moments
+
+
+class Own:
+    """One thread's first stripe, its counts of dropped rows, and its products if they are pooled."""
+
+    def __init__(self, stripes: Stripes) -> None:
+        self.stripes, self.records, self.dropped = stripes, stripes.zeros(0), np.empty(0)
+        self.pooled = np.zeros(len(stripes.pairs) * stripes.pooled_only)
+
+    def make_room(self, groups: int, *, gaps: bool) -> None:
+        if (needed := min(groups, self.stripes.length)) > len(self.records):
+            old = self.records
+            self.records = self.stripes.zeros(min(2 * needed, self.stripes.length))
+            self.records[: len(old)] = old
+        if gaps and groups > len(self.dropped):
+            self.dropped = np.append(self.dropped, np.zeros(groups))
