@@ -24,7 +24,7 @@ def emit_vector_at(builder: Any, start: Any, at: Any, kind: Any = VECTOR) -> Any
     return builder.bitcast(builder.gep(start, [at]), kind.as_pointer())
 
 
-def _emit_prefetch(builder: Any, start: Any, at: Any) -> None:
+def emit_prefetch(builder: Any, start: Any, at: Any) -> None:
     address = emit_vector_at(builder, start, at, BYTE)
     emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *map(INT32, (0, 3, 1))])
 
@@ -87,7 +87,7 @@ def _release(_: Any, start: Any, at: Any, value: Any) -> Any:
 
 
 def _prefetch(_: Any, start: Any, at: Any) -> Any:
-    return types.void(start, types.int64), lambda _, builder, __, args: _emit_prefetch(
+    return types.void(start, types.int64), lambda _, builder, __, args: emit_prefetch(
         builder, *args
     )
 

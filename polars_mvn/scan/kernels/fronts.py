@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from polars_mvn.jit.lanes import INT32, INT64, LANES, emit_multiply_add, emit_shuffle
-from polars_mvn.jit.memory import emit_across, emit_vector_at
+from polars_mvn.jit.memory import emit_across, emit_prefetch, emit_vector_at
 
 # With more columns a row takes so many stores that sorting rows by group is faster.
 MOST_COLUMNS = 8
@@ -24,6 +24,7 @@ SHUFFLES = [
     *[(0, 1, 2, 3), (4, 5, 6, 7), (1, 0, 3, 2), (5, 4, 7, 6), (0, 4, 2, 6), (1, 5, 3, 7)],
     *[(2, 3, 1, 0), (6, 7, 5, 4)],
 ]
+AHEAD = 64
 IDS = ir.VectorType(INT32, LANES)
 
 
@@ -129,6 +130,8 @@ class _Loop:
         return origin + sums + products
 
     def _rows(self, i: Any) -> list[Any]:
+        for column in self.columns:
+            emit_prefetch(self.ops, column, self.ops.add(i, INT64(AHEAD)))
         starts = [[self.ops.gep(self.columns[j], [i]) for j in four] for four in fours(self.p)]
         return [row for four in starts for row in emit_across(self.ops, *four)]
 
