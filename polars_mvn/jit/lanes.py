@@ -15,6 +15,9 @@ from numba.extending import intrinsic, models, register_model
 LANES = 4
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
+# Two orders of the lanes, which between them put each beside every other. Only one crosses between
+# the halves of a vector, which is slow.
+TURNED = [(1, 0, 3, 2), (2, 3, 1, 0)]
 # A value of the type `lanes`, which exists only inside kernels.
 Lanes = Any
 
@@ -66,9 +69,7 @@ def _total(_: Any, a: Any) -> Any:
 
 def _turns(_: Any, a: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        turned = [
-            emit_shuffle(builder, *args * 2, *order) for order in [(1, 2, 3, 0), (2, 3, 0, 1)]
-        ]
+        turned = [emit_shuffle(builder, *args * 2, *order) for order in TURNED]
         return context.make_tuple(builder, signature.return_type, turned)
 
     return types.UniTuple(lanes, 2)(lanes), code
@@ -83,7 +84,7 @@ def _lanewise(operands: int, emit: Callable[..., Any]) -> Any:
 
 
 splat, total = map(intrinsic, (_splat, _total))
-# turns(a) is a with each lane taking the next one's value, and with each taking the next but one's.
+# turns(a) is a in each order of `TURNED`.
 turns = intrinsic(_turns)
 add, subtract = _lanewise(2, ir.IRBuilder.fadd), _lanewise(2, ir.IRBuilder.fsub)
 multiply, divide = _lanewise(2, ir.IRBuilder.fmul), _lanewise(2, ir.IRBuilder.fdiv)

@@ -80,8 +80,11 @@ class Batch:
             values = column.low if low else column.values
             if values is None:
                 matrix[:, start:stop] = 0
-            else:
+            elif isinstance(rows, slice) or values.dtype != float:
                 matrix[:, start:stop] = gather(values, rows)
+            else:
+                # With the default mode, NumPy would fill a buffer first.
+                values.take(rows, axis=0, out=matrix[:, start:stop], mode="clip")
         return matrix
 
 

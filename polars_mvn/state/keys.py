@@ -182,14 +182,14 @@ def _fits_numpy(key: pl.Series) -> bool:
 
 def _partition_integers(keys: pl.DataFrame, values: Ints) -> tuple[pl.DataFrame, Ints, Ints]:
     """Sorting in NumPy spares a query, which is most of the time of a small fit."""
-    if len(values) and int(values.max()) - int(values.min()) < 1 << 16:
+    if len(values) and int(values.max()) - int(low := values.min()) < 1 << 16:
         # NumPy sorts 16-bit integers in linear time.
-        order = np.argsort(
-            (values - values.min()).view(f"u{values.itemsize}").astype(np.uint16), kind="stable"
-        )
+        places = (values - low).view(f"u{values.itemsize}").astype(np.uint16)
+        order, counts = np.argsort(places, kind="stable"), np.bincount(places)
+        counts = counts[counts > 0]
+        starts = np.cumsum(counts) - counts
     else:
-        order = np.argsort(values)
-    ordered = values[order]
-    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]])[: len(values)])
-    distinct = pl.Series(keys.columns[0], ordered[starts]).to_frame()
-    return distinct, order, np.diff(starts, append=len(values))
+        ordered = values[order := np.argsort(values)]
+        starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1])[: len(values)])
+        counts = np.diff(starts, append=len(values))
+    return pl.Series(keys.columns[0], values[order[starts]]).to_frame(), order, counts

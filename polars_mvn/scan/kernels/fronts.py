@@ -24,6 +24,7 @@ SHUFFLES = [
     *[(0, 1, 2, 3), (4, 5, 6, 7), (1, 0, 3, 2), (5, 4, 7, 6), (0, 4, 2, 6), (1, 5, 3, 7)],
     *[(2, 3, 1, 0), (6, 7, 5, 4)],
 ]
+# Columns are fetched this many rows ahead, since the processor stops at the end of each page.
 AHEAD = 64
 IDS = ir.VectorType(INT32, LANES)
 

@@ -17,7 +17,7 @@ from polars_mvn.core.arrays import Array, Floats, Ints
 from polars_mvn.core.exact import two_sum
 from polars_mvn.core.moments import Moments
 from polars_mvn.jit.compiler import kernel
-from polars_mvn.jit.lanes import LANES
+from polars_mvn.jit.lanes import LANES, TURNED
 from polars_mvn.jit.memory import Pointer, offset, pointer, prefetch
 from polars_mvn.jit.tiles import MOST_TILES
 from polars_mvn.scan.kernels.blocks import FETCHED, GROUPS_AHEAD
@@ -39,7 +39,7 @@ class Products(NamedTuple):
 def products(p: int) -> Products:
     fours, lane = (width := padded(p)) // LANES, np.arange(LANES)
     four, turn, first = np.indices((fours, TURNS, LANES)).reshape(3, -1)
-    inside = LANES * four + [first, (first + turn) % LANES]
+    inside = LANES * four + [first, np.array([lane, *TURNED])[turn, first]]
     i, j = np.tril_indices(fours, -1)
     order = np.lexsort([j, i, j // MOST_TILES])
     i, j = (LANES * k[order, None, None] for k in (i, j))

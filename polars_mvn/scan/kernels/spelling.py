@@ -56,8 +56,9 @@ def words_of(series: pl.Series, views: Ints | None) -> tuple[Ints, bool]:
     elif physical.dtype.is_nested() or physical.dtype in (pl.Int128, pl.UInt128, pl.Null):
         words, hashed = physical.hash().to_numpy().view(np.int64)[:, None], True
     else:
-        values, nulls = values_and_nulls(physical.cast(pl.Int64, wrap_numerical=True), np.int64)
-        words = values[:, None]
+        physical = physical.cast(pl.UInt8) if physical.dtype == pl.Boolean else physical
+        values, nulls = values_and_nulls(physical, physical.clear().to_numpy().dtype.type)
+        words = values.astype(np.int64, copy=False)[:, None]
     if nulls is not None:
         words = np.stack([words[:, 0], words[:, -1]], axis=1)
         words[np.flatnonzero(nulls)] = NULL

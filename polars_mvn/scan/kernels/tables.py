@@ -20,6 +20,8 @@ from polars_mvn.state.keys import detached, frame_of
 LISTED = 512
 # Marks a dictionary's value that some row has, and whose id is not known yet.
 WANTED = -2
+# The rows that meet an empty table.
+OPENING = 4096
 
 
 class Unsuited(Exception):
@@ -33,6 +35,7 @@ class GroupIds:
         self._names = [key.name for key in keys]
         self._keys = [_Values(key.values.dtype) for key in keys]
         self._pairs = [_Values(pl.Int64()) for _ in keys[1:]]
+        self._zeros = np.zeros(0, np.int32)
 
     def __len__(self) -> int:
         return len((self._pairs or self._keys)[-1]) if self._keys else 1
@@ -40,7 +43,9 @@ class GroupIds:
     def ids(self, keys: Sequence[Key], rows: int, *, grow: bool) -> Array:
         """Each row's id; −1 for an unknown group, unless it may `grow` to take that in."""
         if not keys:
-            return np.zeros(rows, np.int32)
+            if len(zeros := self._zeros) < rows:
+                self._zeros = zeros = np.zeros(rows, np.int32)
+            return zeros[:rows]
         ids, *others = (
             table.ids(key.values, key.codes, grow=grow)
             for table, key in zip(self._keys, keys, strict=True)
@@ -90,6 +95,9 @@ class _Values:
         return self._plain(values, views, grow=grow)
 
     def _plain(self, values: pl.Series, views: Ints | None, *, grow: bool) -> Array:
+        if grow and not self._words.count and len(values) > OPENING:
+            # Adding takes turns and is slower than finding, so a few rows go ahead.
+            self._plain(values[:OPENING], None if views is None else views[:OPENING], grow=True)
         words, hashed = words_of(values, views)
         ids, unknown = self._words.find(words, enough=(most := len(words) / 2) if grow else inf)
         if grow and unknown:
