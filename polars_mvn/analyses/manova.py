@@ -1,5 +1,7 @@
 """MANOVA, and the univariate repeated-measures tests that come from the same matrices."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -66,6 +68,9 @@ def repeated_measures(
 ) -> pl.DataFrame:
     # Checked here, where the error can still name a column and not a contrast.
     require_stratum("repeated-measures tests", raw := Strata.of(state, within), raw.finite)
+    if not raw.keys.width:
+        # One matrix then takes the contrasts, in place of every group's.
+        state = replace(state, moments=replace(state.moments, scatter=raw.pooled.scatter[0]))
     strata = Strata.of(orthonormal(state, contrast), within)
     model = linear_model(strata, formula, ss_type, 0, intercept=True)
     root, df, known = _stacked(model, strata)

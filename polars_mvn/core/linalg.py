@@ -103,8 +103,10 @@ def times(left: Floats, right: Floats) -> Floats:
 
 
 def congruent(weights: Floats, matrices: Floats) -> Floats:
-    """C · M · Cᵀ."""
-    return weights @ times(matrices, transposed(weights))
+    """C · M · Cᵀ, for symmetric M."""
+    half = times(matrices, right := transposed(weights))
+    # A stack of products calls BLAS for each, and threads queue for its buffers.
+    return times(transposed(half), right) if weights.ndim == 2 else weights @ half
 
 
 def correlation(matrices: Floats) -> Floats:

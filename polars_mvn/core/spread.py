@@ -107,7 +107,9 @@ def mapped_noise(noise: Floats, variance: Array, weights: Floats) -> Floats:
     A combination can cancel to nothing but rounding, so this takes in the arithmetic error of
     the variances that went into it.
     """
-    return apply(weights**2, np.nan_to_num(noise + ARITHMETIC_NOISE * variance, posinf=0))
+    total = noise + ARITHMETIC_NOISE * variance
+    total[~np.isfinite(total)] = 0
+    return total @ (weights**2).T if weights.ndim == 2 else apply(weights**2, total)
 
 
 def mapped_scatter(scatter: Floats, weights: Floats) -> Floats:

@@ -12,17 +12,27 @@ from polars_mvn.state.keys import frame_of, rows_of
 
 Field = Array | pl.Series | str
 SUFFIX = "_mvn"
+# The rows past which a query costs less than repeating a text.
+LONG = 1 << 16
 _STATUS = pl.Series(STATUS_NAMES)
 
 
 def result_frame(keys: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFrame:
     """The keys, then each field. NaN becomes null, and `status` codes become their names."""
     size = next(len(values) for values in fields.values() if not isinstance(values, str))
-    taken = keys.columns
-    results = _each_column(lambda name: _series(name, fields[name], size), list(fields), size)
-    return frame_of(
-        taken + [free_name(name, taken) for name in fields], keys.get_columns() + results
-    )
+    names = {name: free_name(name, keys.columns) for name in fields}
+    # Polars stores a literal once, where a Series of text takes 16 bytes a row.
+    constants = _constants(fields) if size > LONG else {}
+
+    def column(name: str) -> pl.Series:
+        if name in constants:
+            return pl.Series([None]).new_from_index(0, size)
+        return _series(name, fields[name], size)
+
+    results = _each_column(column, list(fields), size)
+    frame = frame_of([*keys.columns, *names.values()], keys.get_columns() + results)
+    literals = [pl.lit(value).alias(names[name]) for name, value in constants.items()]
+    return frame.with_columns(literals) if literals else frame
 
 
 def long_frame(
@@ -47,6 +57,15 @@ def long_frame(
 
     long = _each_column(lambda name: lengthen(name, fields[name]), list(fields), groups * each)
     return result_frame(rows_of(keys, owners), dict(zip(fields, long, strict=True)))
+
+
+def _constants(fields: Mapping[str, Field]) -> dict[str, str]:
+    """The fields that are the same text in every row."""
+    found = {name: value for name, value in fields.items() if isinstance(value, str)}
+    codes = fields.get("status")
+    if isinstance(codes, np.ndarray) and codes.dtype == np.uint8 and not codes.any():
+        found["status"] = STATUS_NAMES[0]
+    return found
 
 
 def _each_column(work: Callable[[str], T], names: list[str], size: int) -> list[T]:
