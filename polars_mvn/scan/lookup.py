@@ -9,7 +9,7 @@ import polars as pl
 from polars_mvn.core.arrays import Array
 from polars_mvn.jit.ledger import LEDGER
 from polars_mvn.scan.batch import Batch, Key
-from polars_mvn.state.keys import aligned, positions
+from polars_mvn.state.keys import positions, unified
 
 if TYPE_CHECKING:
     from polars_mvn.scan.kernels.tables import GroupIds
@@ -44,7 +44,7 @@ class Lookup:
         from polars_mvn.scan.kernels.tables import GroupIds
 
         empty = pl.DataFrame(schema={key.name: key.values.dtype for key in batch.keys})
-        dtypes = tuple(aligned([self._keys.clear(), empty])[0].dtypes)
+        dtypes = tuple(unified([self._keys.clear(), empty])[0].dtypes)
         if (table := self._tables.get(dtypes)) is None:
             known = [
                 Key(key.name, key.alias("").cast(dtype).rechunk())

@@ -11,7 +11,7 @@ from polars_mvn.core.memory import require_memory
 from polars_mvn.core.merge import absorb_all
 from polars_mvn.core.moments import Moments, values_per_group
 from polars_mvn.errors import InputError, TooLargeError, listing
-from polars_mvn.state.keys import aligned, index
+from polars_mvn.state.keys import index, unified
 from polars_mvn.state.state import State
 
 # Counts pass through float64, which holds whole numbers exactly up to here.
@@ -54,7 +54,7 @@ def combine(parts: Sequence[Part]) -> Part:
     if len(parts) == 1:
         return parts[0]
     sizes, first = [len(moments) for _, moments in parts], parts[0].moments
-    keys, ids = index(pl.concat(aligned([part.keys for part in parts])), sum(sizes))
+    keys, ids = index(pl.concat(unified([part.keys for part in parts])), sum(sizes))
     size = keys.height if keys.width else 1
     require_state_memory(size, first.p, pooled_only=first.pooled_only)
     total = Moments.zeros(size, first.p, pooled_only=first.pooled_only)

@@ -60,7 +60,7 @@ def index(keys: pl.DataFrame, height: int) -> tuple[pl.DataFrame, Ints]:
 
 def positions(known: pl.DataFrame, wanted: pl.DataFrame) -> Ints:
     """Where each row of `wanted` is among the distinct rows of `known`, or −1."""
-    left, right = (positional(frame) for frame in aligned([wanted, known]))
+    left, right = (positional(frame) for frame in unified([wanted, known]))
     joined = left.join(
         right.with_row_index(), on=left.columns, how="left", nulls_equal=True, maintain_order="left"
     )
@@ -86,7 +86,7 @@ def detached(key: pl.Series) -> pl.Series:
     return pl.read_ipc_stream(key.to_frame("key").write_ipc_stream(None).getvalue()).to_series()
 
 
-def aligned(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
+def unified(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     """The frames with the first one's column order, and one dtype for each key."""
     names = frames[0].columns
     if all(frame.schema == frames[0].schema for frame in frames):

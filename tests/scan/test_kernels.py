@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import polars_mvn as mvn
 from polars_mvn.jit import ledger
-from polars_mvn.scan.kernels import blocks, choice, sorting, stripes, words
+from polars_mvn.scan.kernels import blocks, choice, compiled, sorting, stripes, words
 from tests.support import A, B, assert_same_fit, assert_scatter, close, exact_moments, frame, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars_mvn.DroppedRowsWarning")
@@ -26,9 +26,22 @@ pytestmark = pytest.mark.filterwarnings("ignore::polars_mvn.DroppedRowsWarning")
     weighted=st.booleans(),
     pooled_only=st.booleans(),
 )
+@pytest.mark.parametrize("front_values", [0, compiled.FRONT_VALUES])
 def test_moments_are_exact_however_batched(
-    kernel, batch_rows, seed, rows, p, groups, offset, size, weighted, pooled_only
+    kernel,
+    batch_rows,
+    monkeypatch,
+    front_values,
+    seed,
+    rows,
+    p,
+    groups,
+    offset,
+    size,
+    weighted,
+    pooled_only,
 ):
+    monkeypatch.setattr(compiled, "FRONT_VALUES", front_values)
     rng = np.random.default_rng(seed)
     x, g = offset + rng.normal(size=(rows, p)), rng.integers(0, groups, rows)
     w = (10 ** rng.uniform(0, 7, rows)).astype(int) if weighted else np.ones(rows, int)

@@ -50,7 +50,8 @@ class Sums:
         if not workers:
             return None
         sorters = [worker.sorter for worker in workers if worker.sorter]
-        each_block(lambda one: [s.flush() for s in sorters[one]], len(sorters), BLOCK_VALUES)
+        if sorters:
+            each_block(lambda one: sorters[one.start].flush(), len(sorters), BLOCK_VALUES)
         keys, at = index(self._groups.keys(), groups)
         total = Moments.zeros(groups, stripes.p, pooled_only=stripes.pooled_only)
         waiting = [(0, workers[0].records), *stripes.release()]

@@ -142,7 +142,7 @@ def _add_rows(
         while renewed:
             i, renewed = add_fours(p, columns, i, stop, own, left, front, span, wary), False
             for at in range(i, min(i + LANES, stop)):
-                k = np.int64(own[at])
+                k: Any = np.int64(own[at])
                 if left[k] >= 0:
                     continue
                 _empty(k, width, records, dropped, places, granted[k] - left[k], front)

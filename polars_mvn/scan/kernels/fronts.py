@@ -20,7 +20,7 @@ Four = tuple[int, ...]
 Pair = tuple[int, int]
 # Lanes picked from a row's first and last vectors, cheapest first: the last two cross between the
 # halves of a vector.
-SHUFFLES = [
+SHUFFLES: list[Four] = [
     *[(0, 1, 2, 3), (4, 5, 6, 7), (1, 0, 3, 2), (5, 4, 7, 6), (0, 4, 2, 6), (1, 5, 3, 7)],
     *[(2, 3, 1, 0), (6, 7, 5, 4)],
 ]

@@ -64,7 +64,7 @@ class Stripes:
 
 
 class Own:
-    """One thread's first stripe, its counts of dropped rows, and its products if they are pooled."""
+    """One thread's first stripe, its counts of dropped rows, and any pooled products."""
 
     def __init__(self, stripes: Stripes) -> None:
         self.stripes, self.records, self.dropped = stripes, stripes.zeros(0), np.empty(0)
