@@ -3,6 +3,7 @@
 import math
 import statistics
 import warnings
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -55,25 +56,33 @@ def multiply_adds():
     return 3000**3 / best(partial(np.matmul, x, x.copy()), 4)[0]
 
 
+def allowances(result):
+    """The seconds that each target which applies to a workload allows it."""
+    workload, read = result["workload"], result.get("read", 0)
+    allowed = {"2× the peer, or 1.25× reading": max(result["peer"] / 2, 1.25 * read)}
+    if not workload.in_memory and workload.p <= 32 and workload.groups <= 5000:
+        allowed["1.4× reading"] = 1.4 * read
+    if workload.p >= 64 and (streaming := [result[k] for k in ("Polars", "DuckDB") if k in result]):
+        allowed["10× Polars and DuckDB"] = min(streaming) / 10
+    return allowed
+
+
 def summary(results):
     """Each result has a workload, its best peer's seconds, and the seconds of each column."""
+    bounds = ["fit", "LazyFrame", "PyArrow's read", "means", "read + arithmetic"]
+    table("Rows that miss, seconds", "workload", "target", "allowed", *bounds)
+    applied, met = Counter(), Counter()
+    for result in results:
+        result["read + arithmetic"] = result.get("read", 0) + result["arithmetic"]
+        for target, allowed in allowances(result).items():
+            applied[target] += 1
+            met[target] += result["fit"] <= allowed
+            if result["fit"] > allowed:
+                row(result["workload"].name, target, allowed, *(result.get(k, "") for k in bounds))
     ratios = [result["peer"] / result["fit"] for result in results]
-    over_read = [result["fit"] / result.get("read", math.nan) for result in results]
-    narrow = [
-        ratio
-        for ratio, workload in zip(
-            over_read, (result["workload"] for result in results), strict=True
-        )
-        if not workload.in_memory and workload.p <= 32 and workload.groups <= 5000
-    ]
-    met = sum(a >= 2 or b <= 1.25 for a, b in zip(ratios, over_read, strict=True))
     print(f"\nGeometric mean of best peer ÷ fit: {statistics.geometric_mean(ratios):.2f}")
-    print(f"Twice the best peer, or within 1.25 of reading: {met} of {len(results)}")
-    if narrow:
-        print(
-            f"Narrow files within 1.4 of reading: {sum(ratio <= 1.4 for ratio in narrow)} of "
-            f"{len(narrow)}, with median {statistics.median(narrow):.2f}"
-        )
+    for target, count in applied.items():
+        print(f"{target}: {met[target]} of {count}")
 
 
 def main():
@@ -85,10 +94,10 @@ def main():
         apart(workload.path)
         cells, seconds, answers = [], {}, {}
         for name, forms in entries(workload).items():
-            runs = [
-                run for form in forms if (run := apart(measure, form, workload, patience=PATIENCE))
-            ]
-            if runs:
+            runs = {form: apart(measure, form, workload, patience=PATIENCE) for form in forms}
+            if runs.get(contenders.read_arrow):
+                seconds["PyArrow's read"] = runs[contenders.read_arrow][0]
+            if runs := list(filter(None, runs.values())):
                 seconds[name], peak, answers[name] = min(runs)
             cells.append(
                 f"{figure(seconds[name])} ({peak:,.0f})" if runs else "stopped" if forms else ""
@@ -101,10 +110,11 @@ def main():
                     f"{workload.name}: {name} gives {answer}, and fit {answers['fit']}."
                 )
         peer = min(seconds.get(name, math.inf) for name in peers)
+        seconds["arithmetic"] = workload.rows * workload.p * (workload.p + 1) / 2 / rate
         row(
             workload.name,
             *cells,
-            round(workload.rows * workload.p * (workload.p + 1) / 2 / rate, 3),
+            round(seconds["arithmetic"], 3),
             peer / seconds["fit"],
             seconds["fit"] / seconds["read"] if "read" in seconds else "",
         )

@@ -14,7 +14,7 @@ from polars_mvn.jit.memory import pointer
 from polars_mvn.scan.batch import Key
 from polars_mvn.scan.kernels.spelling import shared_text, views_of, words_of
 from polars_mvn.scan.kernels.words import Words
-from polars_mvn.state.keys import detached, frame_of
+from polars_mvn.state.keys import TEXT, detached, frame_of
 
 # The ids of a dictionary this short are remembered in Python, which takes far fewer calls.
 LISTED = 512
@@ -116,7 +116,8 @@ class _Values:
 
     def _coded(self, values: pl.Series, codes: Array, *, grow: bool) -> Array:
         ids = np.empty(len(codes), np.int32)
-        listed = values.to_list() if len(values) <= LISTED and self._dtype == pl.String else None
+        short = len(values) <= LISTED and isinstance(self._dtype, TEXT)
+        listed = values.to_list() if short else None
         if listed is not None:
             numbers = np.fromiter(map(self._listed.get, listed, repeat(-1)), np.int32, len(listed))
         elif len(values) <= len(codes):
