@@ -83,7 +83,7 @@ class Batch:
             elif isinstance(rows, slice) or values.dtype != float:
                 matrix[:, start:stop] = gather(values, rows)
             else:
-                # With the default mode, NumPy would fill a buffer first.
+                # With the default mode, NumPy would fill a buffer even for a contiguous target.
                 values.take(rows, axis=0, out=matrix[:, start:stop], mode="clip")
         return matrix
 

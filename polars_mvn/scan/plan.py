@@ -112,7 +112,6 @@ class Plan:
             measured=frozenset(numbers) - set(keys) - inputs,
             sampled=self.suspects or (),
             exhaustive=self.suspects is not None,
-            ordered=False,
         )
 
     def bind(self, source: Source) -> Source:

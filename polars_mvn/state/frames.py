@@ -26,6 +26,7 @@ def result_frame(keys: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFram
 
     def column(name: str) -> pl.Series:
         if name in constants:
+            # It only keeps the column's place.
             return pl.Series([None]).new_from_index(0, size)
         return _series(name, fields[name], size)
 

@@ -95,6 +95,17 @@ def test_an_outlier_first_or_a_trend_costs_no_accuracy(kernel, first):
     )
 
 
+@pytest.mark.parametrize("p", [2, 9])
+@pytest.mark.parametrize("rows", [4096, 65536])
+def test_a_step_leaves_room_under_the_singularity_threshold(kernel, rows, p):
+    # Repeated values round the same way each time, and the step leaves the origin behind.
+    for seed in range(3):
+        (a, b), first = np.random.default_rng(seed).random((2, p)), rows // 16
+        x = np.repeat([a, b], [2 * first, 2 * (rows - first)], axis=0)
+        fit = mvn.fit(frame(x, g=np.tile([0, 1], rows)), group_by="g")
+        assert_scatter(fit.scatter, np.outer(a - b, a - b) * first * (1 - first / rows), 3e-13)
+
+
 @pytest.mark.parametrize("groups", [1, 3])
 def test_one_hot_columns_stay_singular_over_millions_of_rows(kernel, groups):
     rng = np.random.default_rng(0)

@@ -220,3 +220,10 @@ def test_stats_of_a_lazy_frame_is_lazy_and_chains(penguins, tmp_path, pooled_onl
 def test_lazy_stats_of_lists_whose_length_is_not_yet_known():
     stats = pl.LazyFrame({"e": B.tolist()}).mvn.stats()
     close(mvn.from_stats(stats).scatter, A)
+
+
+def test_a_query_keeps_the_rows_that_collecting_it_would():
+    rng, rows = np.random.default_rng(0), 400_000
+    data = pl.LazyFrame({"x": rng.normal(size=rows), "k": rng.integers(0, 50_000, rows)})
+    query = data.sort("x").unique("k", maintain_order=True)
+    assert_same_fit(mvn.fit(query, "x"), mvn.fit(query.collect(), "x"))

@@ -15,11 +15,11 @@ from polars_mvn.jit.lanes import LANES
 from polars_mvn.jit.memory import Pointer, address_of, floats_at, offset, pointer, row_of
 from polars_mvn.scan.kernels.fronts import add_fours, factors, fours, front_size
 from polars_mvn.scan.kernels.panel import FIELDS, MOST_FILL, stage
-from polars_mvn.scan.kernels.records import DEPTH, GROWTH, HEADER, LIMIT, N, move_origin
+from polars_mvn.scan.kernels.records import DEPTH, HEADER, LIMIT, N, limit_after, move_origin
 from polars_mvn.scan.kernels.stripes import Own
 
 # The rows that a front sums in sequence.
-RUN = 1024
+RUN = 512
 # Staged columns lie this far apart, so that they do not compete for the same cache sets.
 PITCH = MOST_FILL + 8
 
@@ -29,7 +29,7 @@ class Direct:
 
     def __init__(self, own: Own) -> None:
         self._own, p, width = own, own.stripes.p, own.stripes.width
-        # Where each value of a front is in a record; −1 for a product that is there twice.
+        # Where each value of a front is in a record; −1 for a sum or product that is there twice.
         columns, products = np.ravel(fours(p)), own.stripes.places
         pairs = np.reshape(list(factors(p).values()), (-1, 2)).T
         places = HEADER + np.r_[columns, width + columns, 2 * width + products[*pairs]]
@@ -85,11 +85,11 @@ def _renew(
         for j in range(width):
             record[HEADER + j] = row[j]
     elif n + LANES > record[LIMIT]:
-        record[LIMIT], products = GROWTH * n, offset(record, HEADER + 2 * width)
+        record[LIMIT], products = limit_after(n), offset(record, HEADER + 2 * width)
         move_origin(record, width, row, False, products, pairs, offset(row, width))
     for j in range(width):
         front[j] = record[places[j]]
-    return min(RUN, np.int64(record[LIMIT] - n)) if n else GROWTH  # type: ignore[return-value]
+    return min(RUN, np.int64(record[LIMIT] - n if n else limit_after(1.0)))  # type: ignore[return-value]
 
 
 @kernel(

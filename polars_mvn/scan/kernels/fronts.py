@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from polars_mvn.jit.lanes import INT32, INT64, LANES, emit_multiply_add, emit_shuffle
+from polars_mvn.jit.lanes import INT32, INT64, LANES, TURNED, emit_multiply_add, emit_shuffle
 from polars_mvn.jit.memory import emit_across, emit_prefetch, emit_vector_at
 
 # With more columns a row takes so many stores that sorting rows by group is faster.
@@ -20,10 +20,8 @@ Four = tuple[int, ...]
 Pair = tuple[int, int]
 # Lanes picked from a row's first and last vectors, cheapest first: the last two cross between the
 # halves of a vector.
-SHUFFLES: list[Four] = [
-    *[(0, 1, 2, 3), (4, 5, 6, 7), (1, 0, 3, 2), (5, 4, 7, 6), (0, 4, 2, 6), (1, 5, 3, 7)],
-    *[(2, 3, 1, 0), (6, 7, 5, 4)],
-]
+_OWN = [tuple(k + first for k in turn) for turn in (range(LANES), *TURNED) for first in (0, LANES)]
+SHUFFLES = [*_OWN[:4], (0, 4, 2, 6), (1, 5, 3, 7), *_OWN[4:]]
 # Columns are fetched this many rows ahead, since the processor stops at the end of each page.
 AHEAD = 64
 IDS = ir.VectorType(INT32, LANES)

@@ -20,7 +20,7 @@ from polars_mvn.scan.kernels.blocks import (
     sort_block,
 )
 from polars_mvn.scan.kernels.panel import fill, fill_rows, row_stride
-from polars_mvn.scan.kernels.records import DEPTH, GROWTH, HEADER, LIMIT, TURNS, N, move_origin
+from polars_mvn.scan.kernels.records import DEPTH, HEADER, LIMIT, TURNS, N, limit_after, move_origin
 
 # A cursor has the batch's next row; the rows in the panel, and how many make a block; the groups of
 # the last block sorted, and how many of those have been added.
@@ -107,8 +107,9 @@ def _add_groups(
         products = pointer(pooled) if shared else offset(record, HEADER + 2 * width)
         n, weight = record[N], w[rows[0]] if weighted else 1.0
         if n + weight > record[LIMIT]:
-            row, to_row = offset(panel, rows[0] * row_stride(width)), weight > (GROWTH - 1) * n
-            record[LIMIT] = GROWTH * (weight if to_row else n)
+            row = offset(panel, rows[0] * row_stride(width))
+            to_row = n == 0 or n + weight > limit_after(n)
+            record[LIMIT] = limit_after(weight if to_row else n)
             if n:
                 move_origin(record, width, row, to_row, products, pairs, step)
             else:

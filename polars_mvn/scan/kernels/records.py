@@ -1,9 +1,9 @@
 """The record in which the compiled kernel sums one group, and the moments that it stands for.
 
 A record has a header, an origin o, the sums Σw(x − o), and the products Σw(x − o)(x − o)ᵀ. The
-origin starts at the group's first row, and moves to its mean whenever n has grown sixteenfold.
-The products then never exceed the scatter more than sixteenfold, so subtracting the mean's share
-at the end costs at most four bits.
+origin starts at the group's first row, and moves to its mean whenever n has grown about fourfold.
+The products exceed the scatter by at most that growth, so subtracting the mean's share at the end
+costs two bits; or up to four in a group of a few rows, whose sums have hardly been rounded.
 
 Columns go in fours. The products of each four with itself come first, as three vectors, and then
 the tiles between different fours.
@@ -26,7 +26,6 @@ from polars_mvn.scan.kernels.panel import padded
 # The header: rows so far, the n at which the origin moves, and the runs added.
 N, LIMIT, DEPTH = range(3)
 HEADER, TURNS = 4, 3
-GROWTH = 16
 
 
 class Products(NamedTuple):
@@ -64,6 +63,12 @@ def means_share(records: Floats, p: int) -> Floats:
     scaled = records[:, HEADER + padded(p) :][:, :p] / np.sqrt(np.maximum(records[:, N, None], 1))
     share: Floats = scaled.T @ scaled
     return share
+
+
+@kernel()
+def limit_after(n: float) -> float:
+    """The n at which to move an origin that is the mean of `n` rows."""
+    return 4 * n + 12
 
 
 @kernel()

@@ -64,7 +64,6 @@ class Request:
         measured: those of `columns` that may come as float64.
         sampled: needed too, until the consumer has seen enough of them and shortens this.
         exhaustive: `columns` came from the schema, so a file with others must not pass.
-        ordered: whether the pieces must come in the order of the rows.
     """
 
     columns: tuple[str, ...]
@@ -73,7 +72,6 @@ class Request:
     measured: frozenset[str] = frozenset()
     sampled: tuple[str, ...] = ()
     exhaustive: bool = False
-    ordered: bool = True
 
     @property
     def names(self) -> list[str]:

@@ -53,10 +53,7 @@ class Lazy(Source):
 
     def pieces(self, request: Request) -> Pieces:
         query = self.frame.select(cs.by_name(request.names))
-        with (
-            reading("the LazyFrame", pl.exceptions.PolarsError),
-            closing(_run(query, ordered=request.ordered)) as frames,
-        ):
+        with reading("the LazyFrame", pl.exceptions.PolarsError), closing(_run(query)) as frames:
             for count, bundle in enumerate(regrouped(frames, request.rows)):
                 if count == LONG_ENOUGH:
                     estimates = ESTIMATE.findall(query.explain())
@@ -70,10 +67,10 @@ class Lazy(Source):
         return self.frame
 
 
-def _run(query: pl.LazyFrame, *, ordered: bool) -> Generator[pl.DataFrame, None, None]:
+def _run(query: pl.LazyFrame) -> Generator[pl.DataFrame, None, None]:
     # Dropping Polars' iterator is what stops the query. Bound to no name, it is not kept
-    # alive by a traceback.
-    yield from query.collect_batches(maintain_order=ordered)
+    # alive by a traceback. Out of order it would be faster, but `unique` would keep other rows.
+    yield from query.collect_batches()
 
 
 def _joined(bundle: list[pl.DataFrame]) -> Chunk:
