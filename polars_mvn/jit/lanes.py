@@ -42,6 +42,26 @@ def emit_call(builder: Any, name: str, result: Any, args: Any) -> Any:
     return builder.call(function, args)
 
 
+def emit_switch(builder: Any, choice: Any, numbers: range, emit: Callable[[int], Any]) -> Any:
+    """Run what `emit` emits for the one of `numbers` that `choice` is, and return its value."""
+    cases = builder.switch(choice, never := builder.append_basic_block())
+    found, end = [], builder.append_basic_block()
+    for number in numbers:
+        cases.add_case(number, case := builder.append_basic_block())
+        builder.position_at_end(case)
+        found.append((emit(number), builder.block))
+        builder.branch(end)
+    builder.position_at_end(never)
+    builder.unreachable()
+    builder.position_at_end(end)
+    if found[0][0] is None:
+        return None
+    chosen = builder.phi(found[0][0].type)
+    for value, block in found:
+        chosen.add_incoming(value, block)
+    return chosen
+
+
 def emit_multiply_add(builder: Any, *args: Any) -> Any:
     return emit_call(builder, "llvm.fmuladd.v4f64", VECTOR, args)
 

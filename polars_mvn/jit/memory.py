@@ -11,7 +11,16 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from polars_mvn.jit.lanes import INT32, INT64, LANES, VECTOR, emit_call, emit_shuffle, lanes
+from polars_mvn.jit.lanes import (
+    INT32,
+    INT64,
+    LANES,
+    VECTOR,
+    emit_call,
+    emit_shuffle,
+    emit_switch,
+    lanes,
+)
 
 # A value of the type `CPointer`, which exists only inside kernels.
 Pointer = Any
@@ -138,24 +147,15 @@ def _reader(count: int) -> Any:
             return ir.VectorType(scalar, count) if count > 1 else scalar
 
         def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            result, end = shaped(ir.DoubleType()), builder.append_basic_block()
-            found = [(ir.Constant(result, None), builder.block)]
-            cases = builder.switch(args[1], end)
-            scalars = ir.DoubleType(), ir.FloatType(), INT64, INT32
-            for number, (dtype, scalar) in enumerate(zip(KINDS, scalars, strict=True)):
-                cases.add_case(number, case := builder.append_basic_block())
-                builder.position_at_end(case)
+            def emit(number: int) -> Any:
+                scalar = (ir.DoubleType(), ir.FloatType(), INT64, INT32)[number]
                 start = builder.inttoptr(args[0], scalar.as_pointer())
                 value = builder.load(
                     emit_vector_at(builder, start, args[2], shaped(scalar)), align=1
                 )
-                found.append((_emit_float64(builder, value, dtype, result), case))
-                builder.branch(end)
-            builder.position_at_end(end)
-            chosen = builder.phi(result)
-            for value, case in found:
-                chosen.add_incoming(value, case)
-            return chosen
+                return _emit_float64(builder, value, KINDS[number], shaped(ir.DoubleType()))
+
+            return emit_switch(builder, args[1], range(len(KINDS)), emit)
 
         return (lanes if count > 1 else types.float64)(*[types.int64] * 3), code
 

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from polars_mvn.jit.lanes import INT64, LANES, VECTOR, emit_multiply_add, emit_splat
+from polars_mvn.jit.lanes import INT64, LANES, VECTOR, emit_multiply_add, emit_splat, emit_switch
 from polars_mvn.jit.memory import emit_vector_at
 
 TILE = LANES * LANES
@@ -57,13 +57,8 @@ def _emit_loop(builder: Any, tiles: int, adding: bool, *args: Any) -> None:
 
 def _tiles(*, adding: bool) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        cases = builder.switch(args[0], end := builder.append_basic_block())
-        for count in range(1, MOST_TILES + 1):
-            cases.add_case(count, case := builder.append_basic_block())
-            builder.position_at_end(case)
-            _emit_loop(builder, count, adding, *args[1:])
-            builder.branch(end)
-        builder.position_at_end(end)
+        counts = range(1, MOST_TILES + 1)
+        emit_switch(builder, args[0], counts, lambda k: _emit_loop(builder, k, adding, *args[1:]))
 
     def tiles(_: Any, count: Any, a: Any, b: Any, pitch: Any, length: Any, out: Any) -> Any:
         return types.void(types.int64, a, b, types.int64, types.int64, out), code

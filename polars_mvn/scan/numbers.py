@@ -1,6 +1,6 @@
 """A Polars column as NumPy numbers, without a copy where its layout allows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,15 +9,8 @@ from polars_mvn.core.arrays import Array, Bools, Floats
 from polars_mvn.core.exact import two_sum
 from polars_mvn.errors import InputError, listing
 from polars_mvn.scan.plan import element_dtype
-from polars_mvn.scan.sources.buffers import stored_values
+from polars_mvn.scan.sources.buffers import NATIVE, stored_values
 
-# The dtypes that kernels read as they are.
-NATIVE: dict[Any, type[np.generic]] = {
-    pl.Float64: np.float64,
-    pl.Float32: np.float32,
-    pl.Int64: np.int64,
-    pl.Int32: np.int32,
-}
 EXACT_INTEGERS = 2**53
 # Without its last 48 bits, an integer of up to 101 bits is an exact float.
 LOW_BITS = 2**48

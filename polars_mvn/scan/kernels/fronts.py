@@ -11,7 +11,15 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from polars_mvn.jit.lanes import INT32, INT64, LANES, TURNED, emit_multiply_add, emit_shuffle
+from polars_mvn.jit.lanes import (
+    INT32,
+    INT64,
+    LANES,
+    TURNED,
+    emit_multiply_add,
+    emit_shuffle,
+    emit_switch,
+)
 from polars_mvn.jit.memory import emit_across, emit_prefetch, emit_vector_at
 
 # With more columns a row takes so many stores that sorting rows by group is faster.
@@ -67,9 +75,9 @@ class _Loop:
         addresses = (builder.load(builder.gep(sources, [INT64(j)])) for j in range(p))
         self.columns = [builder.inttoptr(address, self.fronts.type) for address in addresses]
 
-    def emit(self, end: Any) -> Any:
-        """Returns the row at which the loop branches to `end`."""
-        ops = self.ops
+    def emit(self) -> Any:
+        """Returns the row at which the loop ends."""
+        ops, end = self.ops, self.ops.append_basic_block()
         (i,), again = self._repeat([self.start])
         self._unless(ops.icmp_signed(">=", i, self.stop), end)
         groups = [ops.load(ops.gep(self.ids, [ops.add(i, INT64(k))])) for k in range(LANES)]
@@ -86,6 +94,7 @@ class _Loop:
         again([ops.add(i, INT64(LANES))])
         ops.position_at_end(run)
         again([self._run(i, groups[0], rows)])
+        ops.position_at_end(end)
         return i
 
     def _run(self, first: Any, group: Any, rows: list[Any]) -> Any:
@@ -189,20 +198,8 @@ def _add_fours(
     wary: Any,
 ) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        cases = builder.switch(args[0], leave := builder.append_basic_block())
-        ends = [(args[3], builder.block)]
-        for columns in range(1, MOST_COLUMNS + 1):
-            cases.add_case(columns, case := builder.append_basic_block())
-            builder.position_at_end(case)
-            end = builder.append_basic_block()
-            ends.append((_Loop(builder, columns, *args[1:]).emit(end), end))
-            builder.position_at_end(end)
-            builder.branch(leave)
-        builder.position_at_end(leave)
-        stopped = builder.phi(INT64)
-        for row, block in ends:
-            stopped.add_incoming(row, block)
-        return stopped
+        widths = range(1, MOST_COLUMNS + 1)
+        return emit_switch(builder, args[0], widths, lambda k: _Loop(builder, k, *args[1:]).emit())
 
     whole = types.int64
     return whole(whole, sources, whole, whole, ids, counters, fronts, whole, types.boolean), code

@@ -11,16 +11,11 @@ import pyarrow as pa
 
 from polars_mvn.errors import ReadError
 from polars_mvn.scan.sources.base import Chunk, Flat, Pieces, Request, Source, reading, regrouped
-from polars_mvn.scan.sources.buffers import stored_values
+from polars_mvn.scan.sources.buffers import NATIVE, stored_values
 from polars_mvn.state.selection import require_distinct
 
 # The commonest types, which need no closer look.
-PLAIN = {
-    pa.float64().id: (pl.Float64(), np.float64),
-    pa.float32().id: (pl.Float32(), np.float32),
-    pa.int64().id: (pl.Int64(), np.int64),
-    pa.int32().id: (pl.Int32(), np.int32),
-}
+PLAIN = {pa.from_numpy_dtype(kind).id: (dtype(), kind) for dtype, kind in NATIVE.items()}
 NO_COLUMNS = pl.DataFrame()
 
 

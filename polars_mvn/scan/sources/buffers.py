@@ -3,9 +3,18 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import DTypeLike
 
 from polars_mvn.core.arrays import Array, Bools
+
+# The dtypes that kernels read as they are.
+NATIVE: dict[Any, type[np.generic]] = {
+    pl.Float64: np.float64,
+    pl.Float32: np.float32,
+    pl.Int64: np.int64,
+    pl.Int32: np.int32,
+}
 
 
 def stored_values(array: Any, dtype: DTypeLike) -> tuple[Array, Bools | None]:
