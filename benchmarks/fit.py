@@ -69,11 +69,10 @@ def allowances(result):
 
 def summary(results):
     """Each result has a workload, its best peer's seconds, and the seconds of each column."""
-    bounds = ["fit", "LazyFrame", "PyArrow's read", "means", "read + arithmetic"]
+    bounds = ["fit", "LazyFrame", "PyArrow's read", "means", "arithmetic"]
     table("Rows that miss, seconds", "workload", "target", "allowed", *bounds)
     applied, met = Counter(), Counter()
     for result in results:
-        result["read + arithmetic"] = result.get("read", 0) + result["arithmetic"]
         for target, allowed in allowances(result).items():
             applied[target] += 1
             met[target] += result["fit"] <= allowed
@@ -110,11 +109,11 @@ def main():
                     f"{workload.name}: {name} gives {answer}, and fit {answers['fit']}."
                 )
         peer = min(seconds.get(name, math.inf) for name in peers)
-        seconds["arithmetic"] = workload.rows * workload.p * (workload.p + 1) / 2 / rate
+        seconds["arithmetic"] = round(workload.rows * workload.p * (workload.p + 1) / 2 / rate, 3)
         row(
             workload.name,
             *cells,
-            round(seconds["arithmetic"], 3),
+            seconds["arithmetic"],
             peer / seconds["fit"],
             seconds["fit"] / seconds["read"] if "read" in seconds else "",
         )

@@ -69,8 +69,8 @@ class Sums:
                 total.scatter[...] = summed[stripes.places] - sum(shares)  # type: ignore[arg-type]
             for records in (worker.records[:groups] for worker in workers[1:]):
                 absorb_all(total, at[: len(records)], stripes.moments(records))
-            if drained := stripes.drained.total():
-                absorb_all(total, at[drained.keys["id"].to_numpy()], drained.moments)
+            if drained := stripes.drained():
+                absorb_all(total, at[drained[0]], drained[1])
         for dropped in (worker.dropped[:groups] for worker in workers):
             total.dropped[at[: len(dropped)]] += dropped.astype(np.int64)
         require_countable(total.n.sum(dtype=float))

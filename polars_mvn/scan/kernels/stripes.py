@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Floats, aligned
+from polars_mvn.core.arrays import Floats, Ints, aligned
+from polars_mvn.core.merge import merge_by
 from polars_mvn.core.moments import Moments
 from polars_mvn.scan.kernels.panel import padded
 from polars_mvn.scan.kernels.records import DEPTH, HEADER, means_share, products, unpack
@@ -21,6 +22,8 @@ from polars_mvn.state.combine import Part, Pile
 STRIPE_VALUES = 1 << 20
 # A record is emptied after this many runs, before their rounding adds up.
 MOST_DEPTH = 2048
+# Emptied records are merged this many at a time, or a stripe's worth.
+MOST_WAITING = 256
 
 
 class Stripes:
@@ -30,7 +33,9 @@ class Stripes:
         self.p, self.width, self.pooled_only = p, padded(p), pooled_only
         self.pairs, self.places = products(p)
         self.size = HEADER + 2 * self.width + len(self.pairs) * (not pooled_only)
-        self.length, self.drained = max(STRIPE_VALUES // self.size, 1), Pile()
+        self.length = max(STRIPE_VALUES // self.size, 1)
+        self._drained, self._draining = Pile(), threading.Lock()
+        self._waiting: list[tuple[Ints, Floats]] = []
         self._shared: dict[int, tuple[Any, Floats]] = {}
 
     def shared(self, number: int) -> tuple[Any, Floats]:
@@ -51,8 +56,18 @@ class Stripes:
         """Given a stripe's greatest `depth`, empty the records that are too deep to add to."""
         if depth >= MOST_DEPTH:
             deep = np.flatnonzero(records[:, DEPTH] >= MOST_DEPTH // 2)
-            self.drained.add(Part(pl.DataFrame({"id": base + deep}), self.moments(records[deep])))
+            with self._draining:
+                self._waiting.append((base + deep, records[deep]))
+                if sum(len(ids) for ids, _ in self._waiting) >= min(self.length, MOST_WAITING):
+                    self._merge_waiting()
             records[deep] = 0
+
+    def drained(self) -> tuple[Ints, Moments] | None:
+        """The ids and moments of all that was drained, if anything was."""
+        if self._waiting:
+            self._merge_waiting()
+        total = self._drained.total()
+        return total and (total.keys["id"].to_numpy(), total.moments)
 
     def moments(self, records: Floats) -> Moments:
         """With a pooled scatter, it lacks the products, which each thread keeps."""
@@ -61,6 +76,13 @@ class Stripes:
         if self.pooled_only:
             moments.scatter[...] = -means_share(records, self.p)
         return moments
+
+    def _merge_waiting(self) -> None:
+        ids, records = map(np.concatenate, zip(*self._waiting, strict=True))
+        (distinct, places), self._waiting = np.unique(ids, return_inverse=True), []
+        with np.errstate(all="ignore"):
+            merged = merge_by(self.moments(records), places)
+        self._drained.add(Part(pl.DataFrame({"id": distinct}), merged))
 
 
 class Own:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from functools import cache
 from itertools import repeat
 from math import inf
 
@@ -35,7 +36,6 @@ class GroupIds:
         self._names = [key.name for key in keys]
         self._keys = [_Values(key.values.dtype) for key in keys]
         self._pairs = [_Values(pl.Int64()) for _ in keys[1:]]
-        self._zeros = np.zeros(0, np.int32)
 
     def __len__(self) -> int:
         return len((self._pairs or self._keys)[-1]) if self._keys else 1
@@ -43,9 +43,7 @@ class GroupIds:
     def ids(self, keys: Sequence[Key], rows: int, *, grow: bool) -> Array:
         """Each row's id; −1 for an unknown group, unless it may `grow` to take that in."""
         if not keys:
-            if len(zeros := self._zeros) < rows:
-                self._zeros = zeros = np.zeros(rows, np.int32)
-            return zeros[:rows]
+            return _zeros(rows.bit_length())[:rows]
         ids, *others = (
             table.ids(key.values, key.codes, grow=grow)
             for table, key in zip(self._keys, keys, strict=True)
@@ -72,6 +70,7 @@ class _Values:
         self._dtype, self._known = dtype, [pl.Series(dtype=dtype)]
         self._words, self._adding = Words(), threading.Lock()
         self._listed: dict[str | None, int] = {}
+        self._opened = False
 
     def __len__(self) -> int:
         with self._adding:
@@ -95,9 +94,10 @@ class _Values:
         return self._plain(values, views, grow=grow)
 
     def _plain(self, values: pl.Series, views: Ints | None, *, grow: bool) -> Array:
-        if grow and not self._words.count and len(values) > OPENING:
+        if grow and not self._opened and len(values) > OPENING:
             # Adding takes turns and is slower than finding, so a few rows go ahead.
             self._plain(values[:OPENING], None if views is None else views[:OPENING], grow=True)
+            self._opened = True
         words, hashed = words_of(values, views)
         ids, unknown = self._words.find(words, enough=(most := len(words) / 2) if grow else inf)
         if grow and unknown:
@@ -133,6 +133,14 @@ class _Values:
             self._listed.update(zip(values.to_list(), numbers[used].tolist(), strict=True))
         _renumber(codes, numbers, ids)
         return ids
+
+
+@cache
+def _zeros(bits: int) -> Array:
+    """Pages that are never written take no memory, and reading them the first time is slow."""
+    zeros = np.zeros(1 << bits, np.int32)
+    zeros.flags.writeable = False
+    return zeros
 
 
 @kernel("const:int32[1] int32[1] int32[1]")
