@@ -8,6 +8,7 @@ from benchmarks.workloads import SHAPES, Workload
 
 if __name__ == "__main__":
     lines = (ROOT / "docs/performance.md").read_text(encoding="utf-8").splitlines()
+    lines = lines[lines.index("## Fitting") :]
     rows = [
         [cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|")
     ]
