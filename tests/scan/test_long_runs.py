@@ -1,10 +1,12 @@
 """Interrupts, failures, progress, concurrency and limits."""
 
 import _thread
+import importlib
 import io
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -24,7 +26,17 @@ from polars_mvn.scan import progress, summary
 from tests.support import ROOT, assert_same_fit, frame, sample
 
 
+@pytest.fixture
+def interruptible():
+    """A background job ignores Ctrl-C."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 def settings():
+    # A fit may load SciPy's BLAS, which must not count as a change.
+    importlib.import_module("scipy.linalg")
     return (
         [library["num_threads"] for library in threadpool_info()],
         pl.Config.state(),
@@ -53,7 +65,7 @@ def assert_stops(produced):
 
 
 @pytest.mark.parametrize("as_frame", [True, False])
-def test_ctrl_c_stops_an_endless_scan(as_frame):
+def test_ctrl_c_stops_an_endless_scan(interruptible, as_frame):
     data, produced = sample(0, [50_000], 3), []
     with threadpool_limits(2):
         before = settings()
