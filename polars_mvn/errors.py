@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Real
+from typing import get_args
 
 from numpy.linalg import LinAlgError
 
@@ -81,8 +82,9 @@ def needing(extra: str, *packages: str) -> Iterator[None]:
         ) from None
 
 
-def check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
-    """Refuse a value of `option` that is not among `choices`."""
+def check_choice(option: str, value: object, choices: object) -> None:
+    """Refuse a value of `option` that is not among `choices`: a tuple, or a `Literal` alias."""
+    choices = choices if isinstance(choices, tuple) else get_args(getattr(choices, "__value__", ()))
     if value not in choices:
         raise InputError(f"{option} must be one of {listing(choices)}; got {value!r}.")
 

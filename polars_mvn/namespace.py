@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -12,12 +12,10 @@ from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.scan.sources.frames import Lazy
 from polars_mvn.state.selection import Selection
 
-Result = TypeVar("Result")
 
-
-def _forward(function: Callable[..., Result]) -> Callable[..., Result]:
+def _forward[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     @wraps(function)
-    def method(self: "Namespace", /, *args: Any, **kwargs: Any) -> Result:
+    def method(self: Namespace, /, *args: Any, **kwargs: Any) -> Result:
         return function(self._frame, *args, **kwargs)
 
     return method

@@ -15,8 +15,8 @@ from polars_mvn.state.algebra import Combinations, combination_weights, finite_a
 from polars_mvn.state.selection import Selection, choose_fitted, element_name
 from polars_mvn.state.state import State
 
-Vector = ArrayLike | Mapping[str, float]
-Contrast = ArrayLike | Combinations
+type Vector = ArrayLike | Mapping[str, float]
+type Contrast = ArrayLike | Combinations
 
 
 def vector(state: State, values: Vector, option: str) -> Floats:

@@ -28,7 +28,7 @@ from polars_mvn.state.selection import require_distinct
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
-Priors = Literal["equal"] | Mapping[Any, float] | ArrayLike | None
+type Priors = Literal["equal"] | Mapping[Any, float] | ArrayLike | None
 MOST_FIELDS = 10_000
 # The costs are computed in blocks that stay in cache.
 COST_VALUES = 1 << 18
@@ -45,14 +45,14 @@ class Classes:
     penalty: Floats
 
     @classmethod
-    def by_distance(cls, laws: Laws) -> "Classes":
+    def by_distance(cls, laws: Laws) -> Classes:
         groups = np.flatnonzero(laws.status == Status.OK)
         return cls(laws, groups, np.zeros(len(groups)))
 
     @classmethod
     def by_posterior(
         cls, state: State, covariance: Covariance, priors: Priors, shrinkage: Shrinkage
-    ) -> "Classes":
+    ) -> Classes:
         strata = Strata.of(state)
         strata.require_levels()
         strata.require_independent()

@@ -23,7 +23,7 @@ from polars_mvn.state.selection import Selection, choose_fitted, element_name, r
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
-Structure = Literal["spherical", "diagonal", "compound"] | Sequence[Selection] | ArrayLike
+type Structure = Literal["spherical", "diagonal", "compound"] | Sequence[Selection] | ArrayLike
 
 
 def box_m(state: State, method: Literal["chi2", "f"], within: Selection | None) -> pl.DataFrame:

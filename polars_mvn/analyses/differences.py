@@ -22,7 +22,7 @@ from polars_mvn.state.selection import Selection, require_distinct
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
-Ratios = Mapping[str, tuple[str, str]]
+type Ratios = Mapping[str, tuple[str, str]]
 
 
 def differences(

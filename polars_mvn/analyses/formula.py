@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
+lazy from formulaic import Formula, SimpleFormula
+lazy from formulaic.errors import FormulaicError
+
 from polars_mvn.errors import InputError, NotFoundError, listing
 
 # A set of keys, standing for their interaction alone; the empty set is the intercept.
-Effect = frozenset[str]
+type Effect = frozenset[str]
 
 
 class Term(NamedTuple):
@@ -26,9 +29,6 @@ class Term(NamedTuple):
 
 def parse(formula: str, keys: Sequence[str]) -> list[Term]:
     """The terms other than the intercept, in R's order."""
-    from formulaic import Formula, SimpleFormula
-    from formulaic.errors import FormulaicError
-
     hint = "Give the right-hand side only, such as 'a * b', with backticks around unusual names."
     try:
         parsed = Formula(formula)

@@ -18,7 +18,7 @@ from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.errors import check_choice
 from polars_mvn.state.strata import Strata
 
-SsType = Literal[1, 2, 3]
+type SsType = Literal[1, 2, 3]
 INTERCEPT = Term("intercept", frozenset())
 
 
@@ -85,7 +85,10 @@ def linear_model(
         if covariates:
             about = error_of(design.fit(INTERCEPT.effects) if ss_type == 1 else full)
             found += map(
-                _single, strata.state.columns, _slopes(about, covariates, sequential=ss_type == 1)
+                _single,
+                strata.state.columns,
+                _slopes(about, covariates, sequential=ss_type == 1),
+                strict=False,
             )
         found += [
             hypothesis(term, design.fit(a), design.fit(b))

@@ -1,7 +1,7 @@
 """Estimates as frames labelled by variable."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from polars_mvn.errors import InputError, check_choice
 from polars_mvn.state.frames import Field, free_name, long_frame, text
 from polars_mvn.state.state import State
 
-Estimate = Literal[
+type Estimate = Literal[
     "mean",
     "scatter",
     "cov",
@@ -31,7 +31,7 @@ Estimate = Literal[
 def to_frame(
     state: State, estimate: Estimate, long: bool, ddof: int, shrinkage: Shrinkage
 ) -> pl.DataFrame:
-    check_choice("estimate", estimate, get_args(Estimate))
+    check_choice("estimate", estimate, Estimate)
     plain = estimate == "mean" or estimate.endswith("scatter")
     if plain and shrinkage is not None:
         raise InputError(f"shrinkage does not apply to {estimate!r}.")

@@ -40,7 +40,7 @@ class Laws:
         shrinkage: Shrinkage = None,
         ddof: int = 1,
         only: Group | None = None,
-    ) -> "Laws":
+    ) -> Laws:
         """With `only`, the law of that one group."""
         check_shrinkage(shrinkage)
         state.require_groups()

@@ -1,6 +1,6 @@
 """Tests and intervals for each group's own mean."""
 
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,7 @@ from polars_mvn.state.frames import Field, long_frame, result_frame, text
 from polars_mvn.state.selection import Selection, choose_fitted, require_distinct
 from polars_mvn.state.state import State
 
-IntervalMethod = Literal["simultaneous", "bonferroni", "individual"]
+type IntervalMethod = Literal["simultaneous", "bonferroni", "individual"]
 
 
 def one_sample(
@@ -47,7 +47,7 @@ def mean_intervals(
     state: State, level: float, method: IntervalMethod, contrast: Contrast | None
 ) -> pl.DataFrame:
     check_probability("level", level)
-    check_choice("method", method, get_args(IntervalMethod))
+    check_choice("method", method, IntervalMethod)
     state.require_scatter("mean_intervals")
     state = contrasted(state, contrast)
     moments, p = state.moments, len(state.columns)

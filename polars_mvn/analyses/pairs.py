@@ -1,7 +1,7 @@
 """Which groups are compared with which."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,7 @@ from polars_mvn.state.frames import labels, result_frame
 from polars_mvn.state.keys import Group, rows_of
 from polars_mvn.state.strata import Strata
 
-PairCovariance = Literal["pooled", "pooled_all", "separate"]
+type PairCovariance = Literal["pooled", "pooled_all", "separate"]
 # The result's columns, and the arrays that it is built from.
 BYTES_PER_PAIR = 400
 
@@ -39,7 +39,7 @@ class Pairs:
         return len(self.a)
 
     @classmethod
-    def every(cls, strata: Strata) -> "Pairs":
+    def every(cls, strata: Strata) -> Pairs:
         strata.require_levels()
         order = np.argsort(strata.ids, kind="stable")
         ids = strata.ids[order]
@@ -53,7 +53,7 @@ class Pairs:
         return cls(strata, ids[first], order[first], order[first + 1 + ranks(first)])
 
     @classmethod
-    def against(cls, strata: Strata, reference: Group) -> "Pairs":
+    def against(cls, strata: Strata, reference: Group) -> Pairs:
         places, order = strata.locate(reference), np.argsort(strata.ids, kind="stable")
         a = order[places[strata.ids[order]] != order]
         if not len(a) or (places[strata.ids[a]] >= 0).any():
@@ -63,7 +63,7 @@ class Pairs:
         )
 
     @classmethod
-    def between(cls, strata: Strata, a: Group, b: Group) -> "Pairs":
+    def between(cls, strata: Strata, a: Group, b: Group) -> Pairs:
         first, second = strata.locate(a), strata.locate(b)
         if np.array_equal(first, second):
             raise InputError(f"a and b must be different groups; got {a!r} and {b!r}.")
@@ -88,7 +88,7 @@ class Pairs:
 
     def check(self, covariance: PairCovariance) -> None:
         """Refuse a covariance that the fit cannot give, and groups that may share rows."""
-        check_choice("covariance", covariance, get_args(PairCovariance))
+        check_choice("covariance", covariance, PairCovariance)
         if covariance != "pooled_all":
             self.strata.state.require_scatter(
                 f"covariance={covariance!r}", "Pass covariance='pooled_all'"

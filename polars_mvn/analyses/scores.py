@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import polars as pl
@@ -110,7 +109,7 @@ def _is_nearest(to: Group) -> bool:
 
 
 def _with_law(laws: Laws, rows: RowKind) -> Laws:
-    check_choice("rows", rows, get_args(RowKind))
+    check_choice("rows", rows, RowKind)
     status = np.maximum(laws.status, outliers.has_law(laws.p, laws.state.moments.n, laws.dof, rows))
     require_group(f"the law of {rows} rows", laws.state, status)
     return replace(laws, status=status)

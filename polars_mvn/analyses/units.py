@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,7 @@ from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
-Covariance = Literal["separate", "pooled"]
+type Covariance = Literal["separate", "pooled"]
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Units:
     @classmethod
     def of(
         cls, what: str, state: State, covariance: Covariance, within: Selection | None = None
-    ) -> "Units":
-        check_choice("covariance", covariance, get_args(Covariance))
+    ) -> Units:
+        check_choice("covariance", covariance, Covariance)
         if covariance == "pooled":
             return cls(state, Strata.of(state, within))
         if within is not None:

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polars_mvn.core.threads import single_threaded_blas, thread_count
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Bools = NDArray[np.bool_]
-Array = NDArray[Any]
-Rows = slice | Ints | Bools
-T = TypeVar("T")
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
+type Bools = NDArray[np.bool_]
+type Array = NDArray[Any]
+type Rows = slice | Ints | Bools
 
 # Smaller blocks would suit the cache, but threads would then queue for the GIL between calls.
 BLOCK_VALUES = 1 << 19
@@ -22,7 +21,7 @@ BLOCK_VALUES = 1 << 19
 SUM_RUN = 256
 
 
-def each_block(work: Callable[[slice], T], size: int, width: int) -> list[T]:
+def each_block[T](work: Callable[[slice], T], size: int, width: int) -> list[T]:
     """Call `work` on slices of `range(size)`, on threads, for items of `width` values each.
 
     Floating-point warnings are off: a group that cannot answer is meant to yield NaN.

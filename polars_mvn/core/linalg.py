@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.linalg import lapack
 
 from polars_mvn.core.arrays import Floats, Ints, Rows, diagonal, outer
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.jit.ledger import LEDGER
+lazy from polars_mvn.core.cholesky import whiteners
 
 # The share of a variance that summing and merging may get wrong.
 ARITHMETIC_NOISE = 1e-12
@@ -30,7 +32,7 @@ class Factor:
     log_det: Floats
     status: Codes
 
-    def take(self, rows: Rows) -> "Factor":
+    def take(self, rows: Rows) -> Factor:
         return Factor(self.whitener[rows], self.log_det[rows], self.status[rows])
 
     def whiten(self, vectors: Floats) -> Floats:
@@ -138,8 +140,6 @@ def _whiteners(matrices: Floats, scale: Floats) -> tuple[Floats, Floats]:
     """The whiteners, and the diagonal of each R⁻¹, where `scale` (G, p) turns a matrix into R."""
     narrow = matrices.shape[-1] <= VECTORISED_WIDTH
     if narrow and len(matrices) >= COMPILED_STACK and LEDGER.repays(NANOSECONDS * matrices.size):
-        from polars_mvn.core.cholesky import whiteners
-
         return whiteners(matrices, scale)
     # With the groups varying fastest, every operation runs over long contiguous vectors.
     inverse = _inverse_cholesky(matrices, scale := np.asfortranarray(scale))
@@ -155,8 +155,6 @@ def _inverse_cholesky(matrices: Floats, scale: Floats) -> Floats:
     """
     p = matrices.shape[-1]
     if p > VECTORISED_WIDTH:
-        from scipy.linalg import lapack
-
         stack = matrices * outer(scale, scale)
         for matrix in stack:
             lower, failed = lapack.dpotrf(matrix, lower=1)

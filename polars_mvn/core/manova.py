@@ -7,7 +7,7 @@ from polars_mvn.core.difference import residual_weights
 from polars_mvn.core.linalg import factorise, transposed
 from polars_mvn.core.spectra import singular_vectors
 
-Test = dict[str, Array]
+type Test = dict[str, Array]
 
 
 def pillai(roots: Floats, p: Array, q: Array, nu: Array) -> Test:

@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+lazy import psutil
+
 from polars_mvn.errors import TooLargeError
 
 # Anything smaller is not worth the system calls.
@@ -23,8 +25,6 @@ def require_memory(needed: float, what: str, way_out: str, available: float | No
 
 def available_memory() -> int:
     """The bytes that this process can still take, under the machine's and its own limits."""
-    import psutil
-
     room = [psutil.virtual_memory().available]
     if sys.platform == "linux":
         process = psutil.Process()

@@ -31,7 +31,7 @@ class Moments:
     scatter: Floats
 
     @classmethod
-    def zeros(cls, size: int, p: int, *, pooled_only: bool) -> "Moments":
+    def zeros(cls, size: int, p: int, *, pooled_only: bool) -> Moments:
         return cls(
             n=np.zeros(size, np.int64),
             dropped=np.zeros(size, np.int64),
@@ -83,14 +83,14 @@ class Moments:
         broken = flag(np.False_ if finite.all() else ~finite.all(axis=1), Status.NON_FINITE)
         return np.maximum(flag(self.n < rows, Status.TOO_FEW_ROWS), broken)
 
-    def take(self, rows: Rows) -> "Moments":
+    def take(self, rows: Rows) -> Moments:
         """Some of the groups. A pooled scatter belongs to none of them, so it becomes zero."""
         taken = {name: gather(values, rows) for name, values in self.per_group.items()}
         if self.pooled_only:
             taken["scatter"] = np.zeros_like(self.scatter)
         return Moments(**taken)
 
-    def take_or_empty(self, rows: Ints) -> "Moments":
+    def take_or_empty(self, rows: Ints) -> Moments:
         """As `take`, with an empty group wherever `rows` is −1."""
         taken = self.take(rows)
         if (absent := rows < 0).any():
@@ -98,7 +98,7 @@ class Moments:
                 values[absent] = 0
         return taken
 
-    def minus(self, other: "Moments") -> Floats:
+    def minus(self, other: Moments) -> Floats:
         """The differences of the means, taken part by part so that no digits cancel."""
         return (self.mean - other.mean) + (self.residual - other.residual)
 
@@ -106,7 +106,7 @@ class Moments:
         """The means less `point`, (p,) or (G, p)."""
         return (self.mean - point) + self.residual
 
-    def select(self, columns: Ints) -> "Moments":
+    def select(self, columns: Ints) -> Moments:
         return replace(
             self,
             mean=self.mean.take(columns, axis=1),
@@ -117,7 +117,7 @@ class Moments:
             ),
         )
 
-    def mapped(self, weights: Floats, *further: Floats) -> "Moments":
+    def mapped(self, weights: Floats, *further: Floats) -> Moments:
         """The moments of weights · x, for `weights` (k, p); then of each `further` map of that."""
         if further and self.pooled_only:
             return self.mapped(weights).mapped(*further)
@@ -138,7 +138,7 @@ class Moments:
                 "scatter": spread.scatter,
             }
 
-        variance = diagonal(self.scatter) / max(self.n.sum(), 1) if self.pooled_only else 0
+        variance = diagonal(self.scatter) / max(int(self.n.sum()), 1) if self.pooled_only else 0
         fields = blockwise(work, len(self), max(self.width, len(weights) ** 2))
         if self.pooled_only:
             fields["scatter"] = mapped_scatter(self.scatter, weights)

@@ -1,17 +1,17 @@
 """Adjusting p-values for the other tests in their family."""
 
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
 from polars_mvn.core.arrays import Bools, Floats, Ints, ranks
 from polars_mvn.errors import check_choice
 
-Adjust = Literal["holm", "bonferroni", "bh", "none"]
+type Adjust = Literal["holm", "bonferroni", "bh", "none"]
 
 
 def check_adjust(adjust: Adjust) -> None:
-    check_choice("adjust", adjust, get_args(Adjust))
+    check_choice("adjust", adjust, Adjust)
 
 
 def adjusted(p_values: Floats, families: Ints, adjust: Adjust) -> Floats:

@@ -13,7 +13,7 @@ from polars_mvn.core.hotelling import t2_critical, t2_to_f
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.core.tails import f_critical, f_tail
 
-RowKind = Literal["new", "fitted"]
+type RowKind = Literal["new", "fitted"]
 
 
 def outlier_p_value(d2: Floats, p: int, n: Array, nu: Array, rows: RowKind) -> Floats:

@@ -5,6 +5,7 @@ import numpy as np
 from polars_mvn.core.arrays import Array, Floats, Ints, diagonal
 from polars_mvn.core.linalg import times, trace_of_product, transposed
 from polars_mvn.jit.ledger import LEDGER
+lazy from polars_mvn.core.jacobi import orthogonalised
 
 # Jacobi's method beats LAPACK up to this width, on a stack of at least so many matrices.
 JACOBI_WIDTH, JACOBI_STACK = 16, 64
@@ -20,8 +21,6 @@ def eigenvectors(matrices: Floats) -> tuple[Floats, Floats]:
     """
     if not _prefers_jacobi(matrices):
         return _lapack_eigenvectors(matrices)
-    from polars_mvn.core.jacobi import orthogonalised
-
     values, vectors, _, trusted = orthogonalised(matrices, matrices[:, :, :0])
     order = np.argsort(-values, axis=1) + values.shape[1] * np.arange(len(values))[:, None]
     values, vectors = values.take(order), vectors.reshape(values.size, -1).take(order, axis=0)
@@ -37,8 +36,6 @@ def aligned_gap(first: Floats, second: Floats) -> Floats:
     """
     cross, rest = times(first, transposed(second)), np.arange(len(first))
     if _prefers_jacobi(cross):
-        from polars_mvn.core.jacobi import orthogonalised
-
         _, right, turned, trusted = orthogonalised(cross, first)
         rest = np.flatnonzero(~trusted)
     else:

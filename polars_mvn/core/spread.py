@@ -18,7 +18,7 @@ from polars_mvn.core.linalg import (
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.errors import InputError
 
-Shrinkage = Literal["oas"] | float | None
+type Shrinkage = Literal["oas"] | float | None
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,20 @@ class Spread:
     noise: Floats
     dof: Array
 
-    def __add__(self, other: "Spread") -> "Spread":
+    def __add__(self, other: Spread) -> Spread:
         return Spread(self.scatter + other.scatter, self.noise + other.noise, self.dof + other.dof)
 
     @property
     def p(self) -> int:
         return int(self.noise.shape[1])
 
-    def take(self, rows: Rows) -> "Spread":
+    def take(self, rows: Rows) -> Spread:
         return Spread(self.scatter[rows], self.noise[rows], self.dof[rows])
 
-    def block(self, columns: slice) -> "Spread":
+    def block(self, columns: slice) -> Spread:
         return Spread(self.scatter[:, columns, columns], self.noise[:, columns], self.dof)
 
-    def divided(self, divisor: Array) -> "Spread":
+    def divided(self, divisor: Array) -> Spread:
         """Each matrix over its divisor (G,); NaN, with no degrees of freedom, unless positive."""
         usable = divisor > 0
         divisor = np.where(usable, divisor, np.nan)
@@ -56,12 +56,12 @@ class Spread:
             self.scatter / divisor[:, None, None], self.noise / divisor[:, None], self.dof * usable
         )
 
-    def mapped(self, weights: Floats) -> "Spread":
+    def mapped(self, weights: Floats) -> Spread:
         """The spread of weights · x, for `weights` (k, p) or (G, k, p)."""
         noise = mapped_noise(self.noise, diagonal(self.scatter), weights)
         return Spread(mapped_scatter(self.scatter, weights), noise, self.dof)
 
-    def shrunk(self, shrinkage: Shrinkage) -> "Spread":
+    def shrunk(self, shrinkage: Shrinkage) -> Spread:
         """(1 − λ)·A + λ·tr(A)/p·I, whose rank the degrees of freedom no longer limit."""
         if shrinkage is None:
             return self

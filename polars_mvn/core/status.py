@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from polars_mvn.core.arrays import Array, Bools, Ints
 
-Codes = NDArray[np.uint8]
+type Codes = NDArray[np.uint8]
 
 
 class Status(IntEnum):

@@ -13,7 +13,7 @@ from polars_mvn.core.tails import chi2_tail
 
 # From S and log det S: −log of the ratio per degree of freedom, what the correction takes off
 # those degrees of freedom, and the χ² law's own.
-Structure = Callable[[Spread, Floats], tuple[Floats, Array | float, float]]
+type Structure = Callable[[Spread, Floats], tuple[Floats, Array | float, float]]
 
 
 def test_structure(spread: Spread, structure: Structure) -> dict[str, Array]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy import special
 
 from polars_mvn.core.arrays import Array, Floats, blockwise
 
@@ -28,15 +29,11 @@ def f_tail(f: ArrayLike, df1: ArrayLike, df2: ArrayLike) -> dict[str, Array]:
 
 def chi2_tail(chi2: ArrayLike, df: ArrayLike) -> dict[str, Array]:
     """`p_value` and `log_p_value` of χ² statistics. The arguments broadcast; NaN stays NaN."""
-    from scipy import special
-
     return _tail(lambda x, a: special.chdtrc(a, x), _log_chi2_tail, chi2, df)
 
 
 def f_critical(alpha: float, df1: ArrayLike, df2: ArrayLike) -> Floats:
     """The value that F(df1, df2) exceeds with probability `alpha`; NaN unless both are positive."""
-    from scipy import special
-
     first, second = np.broadcast_arrays(np.asarray(df1, float), np.asarray(df2, float))
     # The inversion is slow, and a million groups have few distinct sizes.
     pairs, back = np.unique(first + 1j * second, return_inverse=True)
@@ -94,8 +91,6 @@ def _tail(
 
 
 def _near_f_tail(f: Floats, df1: Floats, df2: Floats) -> Floats:
-    from scipy import special
-
     if len(f) < MANY or not (df1 == 1).all():
         return np.asarray(special.fdtrc(df1, df2, f), float)
     p, w = np.empty(len(f)), np.log1p(f / df2)
@@ -110,8 +105,6 @@ def _t_tail(w: Floats, df: Floats) -> Floats:
     They are the share beyond w of ∫ e^(−rs)·s^−½·φ(s) ds, with r = df/2 − 1/4 and φ(s) =
     (sinh(s/2) / (s/2))^−½. Each power in φ's series gives an incomplete gamma function.
     """
-    from scipy import special
-
     rate = df / 2 - 1 / 4
     gamma, edge = special.erfc(np.sqrt(rate * w)), np.sqrt(rate * w / np.pi) * np.exp(-rate * w)
     total, whole, spread = gamma.copy(), [1.0], 1 / rate
@@ -138,8 +131,6 @@ def _phi_series() -> list[float]:
 
 def _log_f_tail(f: Floats, df1: Floats, df2: Floats) -> Floats:
     """log Iₓ(a, b) at x = df2 / (df2 + df1·f), by DLMF 8.17.22."""
-    from scipy import special
-
     a, b, odds = df2 / 2, df1 / 2, f * (df1 / df2)
     x = 1 / (1 + odds)
 
@@ -155,8 +146,6 @@ def _log_f_tail(f: Floats, df1: Floats, df2: Floats) -> Floats:
 
 def _log_chi2_tail(chi2: Floats, df: Floats) -> Floats:
     """log Q(a, x), by the even part of Legendre's continued fraction (DLMF 8.9.2)."""
-    from scipy import special
-
     a, x = df / 2, chi2 / 2
     fraction = _continued_fraction(x + 1 - a, lambda k: (k * (a - k), x + 2 * k + 1 - a))
     log_p: Floats = a * np.log(x) - x - special.gammaln(a) - np.log(fraction)

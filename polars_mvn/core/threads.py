@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import polars as pl
+lazy from threadpoolctl import ThreadpoolController
 
 _alone = ContextVar("alone", default=False)
 _lock = threading.Lock()
@@ -56,6 +57,4 @@ def single_threaded_blas() -> Iterator[None]:
 @cache
 def _libraries(with_scipy: bool) -> Any:
     """Finding them takes milliseconds, so we look again only once SciPy has brought its own."""
-    from threadpoolctl import ThreadpoolController
-
     return ThreadpoolController().select(user_api="blas")

@@ -19,7 +19,7 @@ INT32, INT64 = ir.IntType(32), ir.IntType(64)
 # the halves of a vector, which is slow.
 TURNED = [(1, 0, 3, 2), (2, 3, 1, 0)]
 # A value of the type `lanes`, which exists only inside kernels.
-Lanes = Any
+type Lanes = Any
 
 
 class _Lanes(types.Type):  # type: ignore[misc]

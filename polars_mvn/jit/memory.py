@@ -23,7 +23,7 @@ from polars_mvn.jit.lanes import (
 )
 
 # A value of the type `CPointer`, which exists only inside kernels.
-Pointer = Any
+type Pointer = Any
 BYTE = ir.IntType(8)
 # The dtypes that `read` takes, alternately of eight bytes and four.
 KINDS = [np.dtype(kind) for kind in (np.float64, np.float32, np.int64, np.int32)]

@@ -24,9 +24,9 @@ class Display:
     footer: list[str]
 
     @classmethod
-    def of(cls, kind: str, state: State, status: Callable[[Ints], Codes]) -> "Display":
+    def of(cls, kind: str, state: State, status: Callable[[Ints], Codes]) -> Display:
         moments, shown = state.moments, np.arange(min(len(state), GROUPS_SHOWN))
-        title = f"{kind} of {_count(moments.n.sum(), 'row')}"
+        title = f"{kind} of {_count(int(moments.n.sum()), 'row')}"
         if state.grouped:
             title += f" in {_count(len(state), 'group')} by {listing(state.keys.columns)}"
         notes = [f"{moments.dropped.sum():,} dropped"] * bool(moments.dropped.any())

@@ -33,7 +33,7 @@ class Fit(Estimates, Algebra, Means, Covariances, RowExpressions):
     """
 
     @property
-    def plot(self) -> "Plots":
+    def plot(self) -> Plots:
         """Altair charts. They need the `plot` extra."""
         with needing("plot", "altair"):
             from polars_mvn.plot.charts import Plots

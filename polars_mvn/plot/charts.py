@@ -21,7 +21,7 @@ from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 
 # A plain, layered or faceted Altair chart.
-Chart = Any
+type Chart = Any
 ALARM, QUIET, RULE = "#d62728", "#4c78a8", "#777777"
 FREE = alt.Scale(zero=False)
 

@@ -5,6 +5,7 @@ from contextlib import closing
 import numpy as np
 import polars as pl
 import polars.selectors as cs
+lazy from scipy import special
 
 from polars_mvn.analyses import scores
 from polars_mvn.analyses.answers import require_group
@@ -40,8 +41,6 @@ def require_few(marks: int) -> None:
 
 def ellipses(state: State, level: float, *, of_mean: bool) -> pl.DataFrame:
     """Outlines for a state of two columns, in the groups that have one."""
-    from scipy import special
-
     require_few(len(state) * OUTLINE)
     moments = state.moments
     s = moments.spread.divided(moments.n - 1)
@@ -117,8 +116,6 @@ def control_points(
 
 def quantile_points(state: State, source: Source, covariance: Covariance) -> pl.DataFrame:
     """Observed squared distances against χ² quantiles, most densely in the upper tail."""
-    from scipy import special
-
     d2 = scores.mahalanobis_squared(state, None, covariance, None).alias("observed")
     level = (pl.col("observed").clip(1e-12).log() * LOG_BINS).floor()
     bins = (

@@ -39,7 +39,7 @@ class Batch:
     keys: list[Key]
     gaps: Bools | None = None
     weights: Floats | None = None
-    screen: Callable[["Batch"], "Batch"] | None = None
+    screen: Callable[[Batch], Batch] | None = None
 
     def __len__(self) -> int:
         return len(self.columns[0].values)
@@ -48,10 +48,10 @@ class Batch:
     def p(self) -> int:
         return sum(column.values.shape[1] for column in self.columns)
 
-    def screened(self) -> "Batch":
+    def screened(self) -> Batch:
         return self.screen(self) if self.screen else self
 
-    def after(self, start: int) -> "Batch":
+    def after(self, start: int) -> Batch:
         """The rows from `start` on."""
 
         def cut(values: Any) -> Any:

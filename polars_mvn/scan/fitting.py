@@ -91,7 +91,9 @@ def checked(scanned: Scanned) -> State:
 
 
 def _fill_noise(moments: Moments, epsilon: Floats) -> None:
-    variance = diagonal(moments.scatter) / max(moments.n.sum(), 1) if moments.pooled_only else None
+    variance = (
+        diagonal(moments.scatter) / max(int(moments.n.sum()), 1) if moments.pooled_only else None
+    )
 
     def work(rows: slice) -> None:
         n = moments.n[rows]

@@ -1,7 +1,6 @@
 """Finding each row's group among those of a fit."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -10,9 +9,7 @@ from polars_mvn.core.arrays import Array
 from polars_mvn.jit.ledger import LEDGER
 from polars_mvn.scan.batch import Batch, Key
 from polars_mvn.state.keys import positions, unified
-
-if TYPE_CHECKING:
-    from polars_mvn.scan.kernels.tables import GroupIds
+lazy from polars_mvn.scan.kernels.tables import GroupIds, Unsuited
 
 # What a join costs for each row of either side.
 JOIN_NANOSECONDS = 20
@@ -25,7 +22,7 @@ class Lookup:
         self._keys = keys
         self._tables: dict[tuple[pl.DataType, ...], GroupIds] = {}
 
-    def __reduce__(self) -> tuple[type["Lookup"], tuple[pl.DataFrame]]:
+    def __reduce__(self) -> tuple[type[Lookup], tuple[pl.DataFrame]]:
         # An expression may be sent to another process, and the tables hold locks.
         return Lookup, (self._keys,)
 
@@ -34,15 +31,11 @@ class Lookup:
         if not self._keys.width or not self._keys.height:
             return np.full(len(batch), -bool(self._keys.width), np.int32)
         if LEDGER.repays(JOIN_NANOSECONDS * (len(batch) + self._keys.height)):
-            from polars_mvn.scan.kernels.tables import Unsuited
-
             with suppress(Unsuited):
                 return self._from_table(batch)
         return positions(self._keys, batch.key_frame()).astype(np.int32)
 
     def _from_table(self, batch: Batch) -> Array:
-        from polars_mvn.scan.kernels.tables import GroupIds
-
         empty = pl.DataFrame(schema={key.name: key.values.dtype for key in batch.keys})
         dtypes = tuple(unified([self._keys.clear(), empty])[0].dtypes)
         if (table := self._tables.get(dtypes)) is None:

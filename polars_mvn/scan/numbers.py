@@ -34,7 +34,7 @@ class Numbers(NamedTuple):
         """(rows,), the rows that lack a value."""
         if self.missing is None:
             return None
-        return self.missing[:, 0] if self.missing.shape[1] == 1 else self.missing.any(axis=1)  # type: ignore[return-value]
+        return self.missing[:, 0] if self.missing.shape[1] == 1 else self.missing.any(axis=1)
 
 
 def to_numbers(series: pl.Series, width: int = 1) -> Numbers:

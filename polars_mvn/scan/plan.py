@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -16,7 +16,7 @@ from polars_mvn.scan.sources.frames import Lazy
 from polars_mvn.state.selection import Chosen, Selection, choose, names_of
 from polars_mvn.state.stored import PANDAS_INDEX
 
-Missing = Literal["drop", "raise"]
+type Missing = Literal["drop", "raise"]
 # Enough values that the Python around each batch costs little, few enough to stay in cache.
 BATCH_VALUES = 1 << 21
 LEAST_ROWS, MOST_ROWS = 1 << 12, 1 << 19
@@ -63,8 +63,8 @@ class Plan:
         group_by: Selection | None,
         fweights: str | pl.Expr | None = None,
         missing: Missing = "drop",
-    ) -> "Plan":
-        check_choice("missing", missing, get_args(Missing))
+    ) -> Plan:
+        check_choice("missing", missing, Missing)
         schema = source.schema
         keys, weights = choose(schema, group_by, "group_by"), choose(schema, fweights, "fweights")
         if keys and not names_of(keys):

@@ -4,6 +4,8 @@ import sys
 import time
 from typing import Any
 
+lazy from tqdm import tqdm
+
 from polars_mvn.scan.sources.base import Source
 
 QUIET_SECONDS = 2.0
@@ -26,7 +28,6 @@ class Progress:
         if self._bar is not None:
             self._bar.update(rows - self._bar.n)
         elif self._wanted and time.monotonic() >= self._due:
-            from tqdm import tqdm
 
             class Bar(tqdm):  # type: ignore[misc]
                 # tqdm's monitor thread would outlive the scan.

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +10,7 @@ from polars_mvn.core.moments import Moments
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.deviations import deviations
 from polars_mvn.scan.kernels.choice import prefers_compiled_distances
-
-if TYPE_CHECKING:
-    from polars_mvn.scan.kernels.distances import Packed
+lazy from polars_mvn.scan.kernels.distances import Packed
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Projection:
     matrices: Floats
     summed: bool
 
-    def __reduce__(self) -> tuple[type["Projection"], tuple[Moments, Floats, bool]]:
+    def __reduce__(self) -> tuple[type[Projection], tuple[Moments, Floats, bool]]:
         # Without the packed form and its working space.
         return Projection, (self.moments, self.matrices, self.summed)
 
@@ -48,9 +45,7 @@ class Projection:
         return out
 
     @cached_property
-    def _packed(self) -> "Packed":
-        from polars_mvn.scan.kernels.distances import Packed
-
+    def _packed(self) -> Packed:
         return Packed(self.moments.mean, self.moments.residual, self.matrices, summed=self.summed)
 
 

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from polars_mvn.core.memory import ALWAYS_FITS, available_memory
 from polars_mvn.core.moments import values_per_group
@@ -11,9 +10,8 @@ from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.kernels import blas, choice
 from polars_mvn.state.combine import Part, Pile, require_state_memory
 from polars_mvn.state.keys import detached, frame_of, partition
-
-if TYPE_CHECKING:
-    from polars_mvn.scan.kernels.compiled import Sums
+lazy from polars_mvn.scan.kernels.compiled import Sums
+lazy from polars_mvn.scan.kernels.tables import Unsuited
 
 # At its peak a scan holds its partial sums, and rows that wait for them, beside the result.
 COPIES = 3
@@ -65,9 +63,6 @@ class Summary:
 
     def _add_compiled(self, batch: Batch) -> bool:
         """False if the batch has keys that only sorting can tell apart."""
-        from polars_mvn.scan.kernels.compiled import Sums
-        from polars_mvn.scan.kernels.tables import Unsuited
-
         with self._starting:
             self._sums = self._sums or Sums(batch, pooled_only=self._pooled_only)
         try:

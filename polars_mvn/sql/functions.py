@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import reduce
 from inspect import signature
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -22,8 +21,8 @@ from polars_mvn.state.keys import frame_of
 from polars_mvn.state.state import State
 from polars_mvn.state.stored import read_rows, read_values
 
-Fields = dict[str, Array]
-Vector: TypeAlias = pa.ChunkedArray
+type Fields = dict[str, Array]
+type Vector = pa.ChunkedArray
 FUNCTIONS: dict[str, tuple[Callable[..., pa.Array], str]] = {}
 TEST = (
     "STRUCT(t2 DOUBLE, f DOUBLE, df1 DOUBLE, df2 DOUBLE, "

@@ -25,7 +25,7 @@ from polars_mvn.state.selection import (
 )
 from polars_mvn.state.state import State
 
-Combinations = Mapping[str, Mapping[str, float]]
+type Combinations = Mapping[str, Mapping[str, float]]
 
 
 def one_group(state: State, group: group_keys.Group) -> State:
@@ -80,7 +80,7 @@ def combination_weights(state: State, combinations: Combinations) -> Floats:
 def finite_array(values: Any, option: str) -> Floats:
     try:
         array = np.array(values, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputTypeError(f"{option} must be an array of numbers; got {values!r}.") from None
     if not np.isfinite(array).all():
         raise InputError(f"{option} must be finite; got {values!r}.")

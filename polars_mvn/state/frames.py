@@ -6,11 +6,11 @@ from math import prod
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Ints, T, each_block
+from polars_mvn.core.arrays import Array, Ints, each_block
 from polars_mvn.core.status import STATUS_NAMES
 from polars_mvn.state.keys import frame_of, rows_of
 
-Field = Array | pl.Series | str
+type Field = Array | pl.Series | str
 SUFFIX = "_mvn"
 # The rows past which a query costs less than repeating a text.
 LONG = 1 << 16
@@ -69,7 +69,7 @@ def _constants(fields: Mapping[str, Field]) -> dict[str, str]:
     return found
 
 
-def _each_column(work: Callable[[str], T], names: list[str], size: int) -> list[T]:
+def _each_column[T](work: Callable[[str], T], names: list[str], size: int) -> list[T]:
     """The results of `work`, from threads if columns of this `size` repay them."""
     blocks = each_block(lambda some: [work(name) for name in names[some]], len(names), size)
     return [result for block in blocks for result in block]

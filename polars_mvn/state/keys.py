@@ -14,7 +14,7 @@ from polars_mvn.core.arrays import Array, Bools, Ints
 from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
 
 # A key's value; or for several keys a tuple of values, or a mapping by key name.
-Group = Any
+type Group = Any
 TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
@@ -138,7 +138,7 @@ def matching(keys: pl.DataFrame, group: Group) -> Bools:
         key = unnamed(keys, name)
         try:
             found &= key.eq_missing(pl.Series([value], dtype=_literal_dtype(key, value))).to_numpy()
-        except (pl.exceptions.PolarsError, TypeError, ValueError, NotImplementedError):
+        except pl.exceptions.PolarsError, TypeError, ValueError, NotImplementedError:
             found[:] = False
     if not found.any():
         known = positional(subset(keys, list(wanted))).unique(maintain_order=True)

@@ -10,7 +10,7 @@ import polars.selectors as cs
 
 from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
 
-Selection = str | pl.Expr | Iterable[str | pl.Expr]
+type Selection = str | pl.Expr | Iterable[str | pl.Expr]
 _ELEMENT = re.compile(r"(.*)\[(0|[1-9][0-9]*)\]", re.DOTALL)
 
 

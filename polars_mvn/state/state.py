@@ -33,10 +33,10 @@ class State:
     def grouped(self) -> bool:
         return self.keys.width > 0
 
-    def take(self, groups: Ints) -> "State":
+    def take(self, groups: Ints) -> State:
         return replace(self, keys=rows_of(self.keys, groups), moments=self.moments.take(groups))
 
-    def select(self, names: Iterable[str]) -> "State":
+    def select(self, names: Iterable[str]) -> State:
         names = tuple(names)
         if names == self.columns:
             return self

@@ -12,7 +12,7 @@ from polars_mvn.state.frames import stored_name
 from polars_mvn.state.state import State
 from polars_mvn.state.stored import from_stats, to_stats
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 # Writers and readers hold a row group or two at a time.
 ROW_GROUP_VALUES = 1 << 22
 

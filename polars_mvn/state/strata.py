@@ -32,7 +32,7 @@ class Strata:
     levels: pl.DataFrame
 
     @classmethod
-    def of(cls, state: State, within: Selection | None = None) -> "Strata":
+    def of(cls, state: State, within: Selection | None = None) -> Strata:
         names = choose_names(state.keys.schema, within, "within")
         if names:
             state.require_scatter("within=")

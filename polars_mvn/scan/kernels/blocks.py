@@ -31,7 +31,7 @@ class Space(NamedTuple):
     panel: Floats
 
     @classmethod
-    def of(cls, groups: int, rows: int, width: int) -> "Space":
+    def of(cls, groups: int, rows: int, width: int) -> Space:
         work = np.empty((4, rows + ROWS_AHEAD), np.int32)
         return cls(
             np.empty(groups + LEAST_TALLY, np.int32),
@@ -40,7 +40,7 @@ class Space(NamedTuple):
             aligned((rows + 3) * row_stride(width), np.empty),
         )
 
-    def counting(self, groups: int) -> "Space":
+    def counting(self, groups: int) -> Space:
         """With a tally long enough for so many groups."""
         if groups + LEAST_TALLY <= len(self.tally):
             return self

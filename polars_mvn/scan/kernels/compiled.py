@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,10 +16,9 @@ from polars_mvn.scan.kernels.stripes import Own, Stripes
 from polars_mvn.scan.kernels.tables import GroupIds
 from polars_mvn.state.combine import Part, require_countable
 from polars_mvn.state.keys import index
-
-if TYPE_CHECKING:
-    from polars_mvn.scan.kernels.direct import Direct
-    from polars_mvn.scan.kernels.sorting import Sorter
+lazy from polars_mvn.scan.kernels import direct, sorting
+lazy from polars_mvn.scan.kernels.direct import Direct
+lazy from polars_mvn.scan.kernels.sorting import Sorter
 
 # Fronts are faster than sorting while they stay in the second cache.
 FRONT_VALUES = 1 << 16
@@ -97,12 +95,8 @@ class _Worker(Own):
         low, stop = (0, groups) if few else (int(ids.min()), int(ids.max()) + 1)
         if stop - low <= self._most_fronts and stop <= len(self.records):
             if self._direct is None:
-                from polars_mvn.scan.kernels import direct
-
                 self._direct = direct.Direct(self)
             return self._direct.add(rows, low, stop - low)
         if self.sorter is None:
-            from polars_mvn.scan.kernels import sorting
-
             self.sorter = sorting.Sorter(self, weighted=batch.weights is not None)
         return self.sorter.add(rows, batch.weights, groups, stop - low)

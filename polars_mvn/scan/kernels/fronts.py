@@ -24,8 +24,8 @@ from polars_mvn.jit.memory import emit_across, emit_prefetch, emit_vector_at
 
 # With more columns a row takes so many stores that sorting rows by group is faster.
 MOST_COLUMNS = 8
-Four = tuple[int, ...]
-Pair = tuple[int, int]
+type Four = tuple[int, ...]
+type Pair = tuple[int, int]
 # Lanes picked from a row's first and last vectors, cheapest first: the last two cross between the
 # halves of a vector.
 _OWN = [tuple(k + first for k in turn) for turn in (range(LANES), *TURNED) for first in (0, LANES)]

@@ -4,17 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import polars as pl
+lazy from polars.io.plugins import register_io_source
 
 from polars_mvn.core.arrays import Array, Bools, Ints
 from polars_mvn.core.threads import thread_count
 from polars_mvn.errors import InputTypeError, MvnError, ReadError
 from polars_mvn.state.keys import exactly, frame_of, subset, unnamed
 
-Table = TypeVar("Table", bound=Any)
-Job = TypeVar("Job")
 # A piece is this part of each thread's share of what is left, and has at most so many jobs.
 SHARES_PER_THREAD, MOST_JOBS = 3, 16
 
@@ -40,7 +39,7 @@ class Chunk:
     def height(self) -> int:
         return next((len(column.values) for column in self.flat.values()), self.frame.height)
 
-    def take(self, rows: Ints) -> "Chunk":
+    def take(self, rows: Ints) -> Chunk:
         flat = {
             name: Flat(dtype, values[rows], None if nulls is None else nulls[rows], dictionary)
             for name, (dtype, values, nulls, dictionary) in self.flat.items()
@@ -49,8 +48,8 @@ class Chunk:
 
 
 # Work for one thread: calling it reads the rows.
-Piece = Callable[[], Iterable[Chunk]]
-Pieces = Generator[Piece, None, None]
+type Piece = Callable[[], Iterable[Chunk]]
+type Pieces = Generator[Piece]
 
 
 @dataclass
@@ -100,7 +99,7 @@ class Source(ABC):
         """The number of rows, if that is cheap to know."""
         return self.expected_rows
 
-    def frames(self, columns: Iterable[str]) -> Generator[pl.DataFrame, None, None]:
+    def frames(self, columns: Iterable[str]) -> Generator[pl.DataFrame]:
         """The rows in order and in the schema's dtypes, on the calling thread."""
         names = tuple(columns)
         with closing(self.pieces(Request(names, 1 << 16))) as pieces:
@@ -125,8 +124,6 @@ class Source(ABC):
 
     def lazy(self) -> pl.LazyFrame:
         """For expressions that look across rows. It ignores a filter or slice pushed into it."""
-        from polars.io.plugins import register_io_source
-
         schema = pl.Schema({k: dtype for k, dtype in self.schema.items() if dtype != pl.Object})
         return register_io_source(lambda columns, *_: self.frames(columns or schema), schema=schema)
 
@@ -136,7 +133,7 @@ def even_step(height: int, rows: int) -> int:
     return max(1, -(-height // max(1, round(height / rows))))
 
 
-def regrouped(tables: Iterable[Table], rows: int) -> Iterator[list[Table]]:
+def regrouped[Table: Any](tables: Iterable[Table], rows: int) -> Iterator[list[Table]]:
     """Slice and bundle Polars or Arrow tables into lists of about `rows` rows, without a copy."""
     bundle: list[Table] = []
     held = 0
@@ -159,7 +156,9 @@ def regrouped(tables: Iterable[Table], rows: int) -> Iterator[list[Table]]:
         yield bundle
 
 
-def shares(jobs: Iterable[Job], size: Callable[[Job], float], total: float) -> Iterator[list[Job]]:
+def shares[Job](
+    jobs: Iterable[Job], size: Callable[[Job], float], total: float
+) -> Iterator[list[Job]]:
     """Bundle jobs into pieces: long at first, for few handovers, then short, to end together."""
     bundle: list[Job] = []
     held, parts = 0.0, SHARES_PER_THREAD * thread_count()

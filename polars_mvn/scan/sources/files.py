@@ -46,7 +46,7 @@ class Files(Source):
     expected_rows: int | None
 
     @classmethod
-    def of(cls, files: list[File]) -> "Files":
+    def of(cls, files: list[File]) -> Files:
         # Writers leave files without a column for partitions without a row.
         while not len((first := _layout(files[0])).schema) and len(files) > 1:
             files = files[1:]
@@ -124,7 +124,7 @@ class Files(Source):
 
     def _bundles(
         self, spans: Iterable[Span], request: Request, *, threads: bool
-    ) -> Generator[tuple[list[pa.RecordBatch], str], None, None]:
+    ) -> Generator[tuple[list[pa.RecordBatch], str]]:
         """Batches to join into a chunk, and a file that has their schema."""
         with closing(self._batches(spans, request, threads=threads)) as batches:
             for _, alike in groupby(batches, lambda item: item[0].schema):
@@ -136,7 +136,7 @@ class Files(Source):
 
     def _batches(
         self, spans: Iterable[Span], request: Request, *, threads: bool
-    ) -> Generator[tuple[pa.RecordBatch, str], None, None]:
+    ) -> Generator[tuple[pa.RecordBatch, str]]:
         checked = None
         for span in spans:
             layout = span.layout or _layout(span.file, load=span.file.size < LOADED_FILE)

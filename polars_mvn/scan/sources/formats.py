@@ -6,11 +6,12 @@ from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
+lazy import pyarrow.parquet as pq
 
 from polars_mvn.scan.sources.base import Request, even_step
 from polars_mvn.scan.sources.paths import ARROW_SUFFIXES
 
-Batches = Generator[pa.RecordBatch, None, None]
+type Batches = Generator[pa.RecordBatch]
 # What each column reads ahead, in all. Without a buffer PyArrow loads whole column chunks.
 READ_BUFFER = 16 << 20
 # In compressed bytes. PyArrow hashes every entry of every row group's dictionary.
@@ -31,7 +32,7 @@ class Layout(ABC):
     exact: bool = False
 
     @staticmethod
-    def of(path: str, *, load: bool = False) -> "Layout":
+    def of(path: str, *, load: bool = False) -> Layout:
         """With `load` it may hold the whole file, for one thread to read without reopening."""
         return Ipc(path) if path.lower().endswith(ARROW_SUFFIXES) else Parquet(path, load=load)
 
@@ -77,8 +78,6 @@ class Parquet(Layout):
 
 
 def _parquet(source: Any, **options: Any) -> Any:
-    import pyarrow.parquet as pq
-
     return pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True, **options)
 
 

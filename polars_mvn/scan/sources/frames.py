@@ -34,7 +34,7 @@ class Eager(Source):
             lengths, rows = [frame.height], request.rows
         elif len(lengths) > 1:
             rows = min(rows, max(4 * frame.height // len(lengths), request.rows))
-        slices = map(frame.slice, accumulate(lengths, initial=0), lengths)
+        slices = map(frame.slice, accumulate(lengths, initial=0), lengths, strict=False)
         bundles = regrouped(slices, rows)
         for jobs in shares(bundles, lambda bundle: sum(map(len, bundle)), frame.height):
             yield partial(map, _joined, jobs)
@@ -67,7 +67,7 @@ class Lazy(Source):
         return self.frame
 
 
-def _run(query: pl.LazyFrame) -> Generator[pl.DataFrame, None, None]:
+def _run(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
     # Dropping Polars' iterator is what stops the query. Bound to no name, it is not kept
     # alive by a traceback. Out of order it would be faster, but `unique` would keep other rows.
     yield from query.collect_batches()

@@ -6,12 +6,17 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import polars as pl
+lazy import pyarrow as pa
 
 from polars_mvn.errors import InputTypeError, ReadError
 from polars_mvn.scan.sources.base import Source
 from polars_mvn.scan.sources.frames import Eager, Lazy
 from polars_mvn.scan.sources.paths import find_files
 from polars_mvn.state.storage import PathLike
+lazy from polars_mvn.scan.sources import arrow
+lazy from polars_mvn.scan.sources.files import Files
+lazy from polars_mvn.scan.sources.pandas import Pandas
+lazy from polars_mvn.scan.sources.relation import Relation
 
 
 class ArrowStream(Protocol):
@@ -24,7 +29,7 @@ class ArrowDataset(Protocol):
     def scanner(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
-Data = pl.DataFrame | pl.LazyFrame | PathLike | Sequence[PathLike] | ArrowStream | ArrowDataset
+type Data = pl.DataFrame | pl.LazyFrame | PathLike | Sequence[PathLike] | ArrowStream | ArrowDataset
 
 
 def open_source(data: Any) -> Source:
@@ -36,15 +41,9 @@ def open_source(data: Any) -> Source:
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         return _open_paths([os.fspath(path) for path in paths])
     if is_instance(data, "duckdb", "DuckDBPyRelation"):
-        from polars_mvn.scan.sources.relation import Relation
-
         return Relation(data)
     if is_instance(data, "pandas", "DataFrame"):
-        from polars_mvn.scan.sources.pandas import Pandas
-
         return Pandas(data)
-    from polars_mvn.scan.sources import arrow
-
     if is_instance(data, "pyarrow", "Table") or is_instance(data, "pyarrow", "RecordBatch"):
         return arrow.InMemory(data)
     if is_instance(data, "pyarrow.dataset", "Dataset"):
@@ -68,10 +67,6 @@ def is_instance(data: object, module: str, name: str) -> bool:
 def _open_paths(paths: list[str]) -> Source:
     if any("://" in path for path in paths):
         return Lazy(pl.scan_parquet(paths))
-    import pyarrow as pa
-
-    from polars_mvn.scan.sources.files import Files
-
     files = find_files(paths)
     try:
         return Files.of(files)

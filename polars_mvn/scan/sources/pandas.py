@@ -54,5 +54,5 @@ def _convertible(column: Any) -> Any:
 def _from_objects(column: Any) -> Any:
     try:
         return pa.array(np.asarray(column), from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         return pa.array(column.astype("string"))
