@@ -15,7 +15,7 @@ from benchmarks.workloads import WORKLOADS
 # Seconds after which a contender's process is stopped, and after which a run is not repeated.
 PATIENCE, SLOW = 12, 2.5
 # Past this width, p² aggregates are not attempted.
-MOST_AGGREGATED = 128
+MAX_AGGREGATED = 128
 
 
 def measure(contender, workload):
@@ -32,7 +32,7 @@ def measure(contender, workload):
 
 def entries(workload):
     """The forms that each column of the table is the best of."""
-    relation, aggregated = workload.stored == "DuckDB table", workload.p <= MOST_AGGREGATED
+    relation, aggregated = workload.stored == "DuckDB table", workload.p <= MAX_AGGREGATED
     parquet = not workload.in_memory and workload.stored != "Arrow IPC"
     engines = [contenders.polars] + [contenders.polars_in_memory] * workload.in_memory
     return {

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 from numpy.typing import ArrayLike
 
-from polars_mvn.analyses import incomplete
-from polars_mvn.analyses import normality as normality_tests
+from polars_mvn.estimators import em
+from polars_mvn.estimators import normality as normality_tests
+from polars_mvn.estimators.plain import checked, scan
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
 from polars_mvn.scan.batcher import Batcher
-from polars_mvn.scan.fitting import checked, scan
 from polars_mvn.scan.plan import Missing, Plan
-from polars_mvn.scan.sources.opening import Data, open_source
+from polars_mvn.sources.opening import Data, open_source
 from polars_mvn.state import published, storage, stored
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.storage import PathLike
@@ -71,7 +71,7 @@ def fit_em(
     """
     opened = open_source(source)
     plan = Plan.of(opened, columns, group_by, fweights)
-    completed = incomplete.fit_em(opened, plan, tolerance, max_iterations, progress)
+    completed = em.fit_em(opened, plan, tolerance, max_iterations, progress)
     return EmFit(completed.state, completed)
 
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import polars as pl
 
-from polars_mvn.core.threads import single_threaded
 from polars_mvn.errors import InputError, InputTypeError, needing
+from polars_mvn.estimators.plain import Scanned, checked, merge_scanned, scan
 from polars_mvn.model.fit import Fit
+from polars_mvn.runtime.progress import QUIET_SECONDS, watched
+from polars_mvn.runtime.threads import single_threaded
 from polars_mvn.scan.batcher import Batcher
-from polars_mvn.scan.fitting import Scanned, checked, merge_scanned, scan
 from polars_mvn.scan.plan import Missing, Plan
-from polars_mvn.scan.progress import QUIET_SECONDS, watched
-from polars_mvn.scan.sources.base import Source
-from polars_mvn.scan.sources.files import Files
-from polars_mvn.scan.sources.opening import is_instance, open_source
+from polars_mvn.sources.base import Source
+from polars_mvn.sources.files import Files
+from polars_mvn.sources.opening import is_instance, open_source
 from polars_mvn.state.selection import Selection
 
 __all__ = ["fit"]

@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 
 from polars_mvn import api
-from polars_mvn.scan.deferred import deferred_stats
+from polars_mvn.estimators.deferred import deferred_stats
 from polars_mvn.scan.plan import Missing, Plan
-from polars_mvn.scan.sources.frames import Lazy
+from polars_mvn.sources.frames import Lazy
 from polars_mvn.state.selection import Selection
 
 

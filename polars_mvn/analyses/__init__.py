@@ -1,1 +1,1 @@
-"""A file per family of estimates or tests: state in, frame or expression out."""
+"""A file for each family of estimates or tests: a state in, a frame out."""

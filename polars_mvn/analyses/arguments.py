@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polars_mvn.core.arrays import Floats
+from polars_mvn.arrays import Floats
 from polars_mvn.core.linalg import Factor, factorise
 from polars_mvn.core.validity import covariance_fault
 from polars_mvn.errors import InputError, SingularError, listing
@@ -32,7 +32,7 @@ def vector(state: State, values: Vector, option: str) -> Floats:
     return np.broadcast_to(array, (len(state), p))
 
 
-def covariances(state: State, values: ArrayLike, option: str) -> Floats:
+def covariance_matrices(state: State, values: ArrayLike, option: str) -> Floats:
     """(1, p, p) from one matrix, or (G, p, p) from one for each group."""
     p = len(state.columns)
     array = _numbers(state, values, option, (p, p)).reshape(-1, p, p)

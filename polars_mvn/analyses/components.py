@@ -5,16 +5,17 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.answers import require_stratum
-from polars_mvn.analyses.units import Covariance, Units
-from polars_mvn.core.arrays import Array, blockwise, diagonal
+from polars_mvn.arrays import Array, diagonal
 from polars_mvn.core.linalg import apply, correlation, transposed
-from polars_mvn.core.manova import wilks
 from polars_mvn.core.spectra import eigenvectors, leading_sign, singular_vectors
 from polars_mvn.core.status import Status, answered, flag
 from polars_mvn.core.tails import f_tail
 from polars_mvn.errors import InputError, check_choice
+from polars_mvn.formulas.manova import wilks
+from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.state.covariance_set import Covariance, CovarianceSet
 from polars_mvn.state.frames import labels, long_frame
+from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
@@ -28,17 +29,17 @@ def pca(
     within: Selection | None,
 ) -> pl.DataFrame:
     check_choice("on", on, ("cov", "corr"))
-    units, p = Units.of("pca", state, covariance, within), len(state.columns)
+    covariances, p = CovarianceSet.of("pca", state, covariance, within), len(state.columns)
     k = p if components is None else components
     if not isinstance(k, int | np.integer) or not 1 <= k <= p:
         raise InputError(f"n_components must be a whole number from 1 to {p}; got {components!r}.")
-    spread, finite = units.spread, units.finite
+    scatter, finite = covariances.scatter, covariances.finite
 
     def work(rows: slice) -> dict[str, Array]:
-        s = spread.take(rows).divided(spread.dof[rows])
-        flat = diagonal(s.scatter) <= s.noise
+        s = scatter.take(rows).divided(scatter.dof[rows])
+        flat = diagonal(s.matrix) <= s.noise
         constant = flag(flat.any(axis=1) if on == "corr" else flat.all(axis=1), Status.SINGULAR)
-        values, vectors = eigenvectors(correlation(s.scatter) if on == "corr" else s.scatter)
+        values, vectors = eigenvectors(correlation(s.matrix) if on == "corr" else s.matrix)
         share = (values / values.sum(axis=1, keepdims=True))[:, :k]
         return answered(
             np.maximum.reduce([s.usable(1), constant, finite[rows]]),
@@ -48,10 +49,13 @@ def pca(
             loadings=vectors[:, :k] * leading_sign(vectors[:, :k]),
         )
 
-    fields = blockwise(work, len(units), 2 * p * p)
-    units.require("principal components", fields["status"])
+    fields = blockwise(work, len(covariances), 2 * p * p)
+    covariances.require("principal components", fields["status"])
     return long_frame(
-        units.keys, {"component": _numbered(k), "n": units.n, **fields}, groups=len(units), each=k
+        covariances.keys,
+        {"component": _numbered(k), "n": covariances.n, **fields},
+        groups=len(covariances),
+        each=k,
     )
 
 

@@ -8,17 +8,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from polars_mvn.analyses.answers import require_stratum
-from polars_mvn.analyses.arguments import Contrast, contrast_weights, covariances, definite
-from polars_mvn.analyses.units import Covariance, Units
-from polars_mvn.core import structure as formulas
-from polars_mvn.core.arrays import Array, blockwise
-from polars_mvn.core.spread import Spread
+from polars_mvn.analyses.arguments import Contrast, contrast_weights, covariance_matrices, definite
+from polars_mvn.arrays import Array
+from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.status import answered, worst_by
 from polars_mvn.core.tails import chi2_tail, f_tail
 from polars_mvn.errors import InputError, check_choice
+from polars_mvn.formulas import covariance_tests as formulas
+from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.algebra import mapped
+from polars_mvn.state.covariance_set import Covariance, CovarianceSet
 from polars_mvn.state.frames import result_frame
+from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.selection import Selection, choose_fitted, element_name, require_distinct
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
@@ -29,17 +30,17 @@ type Structure = Literal["spherical", "diagonal", "compound"] | Sequence[Selecti
 def box_m(state: State, method: Literal["chi2", "f"], within: Selection | None) -> pl.DataFrame:
     check_choice("method", method, ("chi2", "f"))
     state.require_scatter("box_m")
-    strata, spread, p = Strata.of(state, within), state.moments.spread, len(state.columns)
+    strata, scatter, p = Strata.of(state, within), state.moments.own_scatter, len(state.columns)
     strata.require_levels()
 
-    own, pooled = _log_dets(spread), _log_dets(strata.pooled)
+    own, pooled = _log_dets(scatter), _log_dets(strata.pooled)
     used, total = strata.occupied, strata.pooled.dof.astype(float)
     status = np.maximum(strata.comparable, worst_by(own["status"] * used, strata.ids, len(strata)))
     with np.errstate(all="ignore"):
         terms = (
-            spread.dof * (pooled["log_det"][strata.ids] - own["log_det"]),
-            1 / spread.dof,
-            spread.dof**-2.0,
+            scatter.dof * (pooled["log_det"][strata.ids] - own["log_det"]),
+            1 / scatter.dof,
+            scatter.dof**-2.0,
         )
         m, first, second = (strata.sum(np.where(used, term, 0)) for term in terms)
         fields = formulas.box_calibration(
@@ -62,9 +63,9 @@ def test_cov(
     state, name, formula = _structure(state, structure)
     if name != "given":
         _require_two(state, f"A {name} structure")
-    units = Units.of("test_cov", state, covariance, within)
-    return units.frame(
-        "the covariance test", name, lambda spread: formulas.test_structure(spread, formula)
+    covariances = CovarianceSet.of("test_cov", state, covariance, within)
+    return covariances.frame(
+        "the covariance test", name, lambda scatter: formulas.test_structure(scatter, formula)
     )
 
 
@@ -72,13 +73,13 @@ def mauchly(
     state: State, contrast: Contrast | None, covariance: Covariance, within: Selection | None
 ) -> pl.DataFrame:
     # Checked here, where the error can still name a column and not a contrast.
-    raw = Units.of("mauchly", state, covariance, within)
+    raw = CovarianceSet.of("mauchly", state, covariance, within)
     raw.require("Mauchly's test", raw.finite)
     contrasts = orthonormal(state, contrast)
     _require_two(contrasts, "Sphericity of contrasts")
-    units = Units.of("mauchly", contrasts, covariance, within)
-    return units.frame(
-        "Mauchly's test", "mauchly", lambda spread: formulas.mauchly(spread, len(state.columns))
+    covariances = CovarianceSet.of("mauchly", contrasts, covariance, within)
+    return covariances.frame(
+        "Mauchly's test", "mauchly", lambda scatter: formulas.mauchly(scatter, len(state.columns))
     )
 
 
@@ -98,15 +99,15 @@ def orthonormal(state: State, contrast: Contrast | None) -> State:
     return mapped(state, names, weights, basis)
 
 
-def _log_dets(spread: Spread) -> dict[str, Array]:
+def _log_dets(scatter: Scatter) -> dict[str, Array]:
     """log det S for each scatter matrix, and its status."""
 
     def work(rows: slice) -> dict[str, Array]:
-        factor = spread.take(rows).factor()
-        log_det = factor.log_det - spread.p * np.log(spread.dof[rows])
+        factor = scatter.take(rows).factor()
+        log_det = factor.log_det - scatter.p * np.log(scatter.dof[rows])
         return {"log_det": log_det, "status": factor.status}
 
-    return blockwise(work, len(spread.dof), 2 * spread.p**2)
+    return blockwise(work, len(scatter.dof), 2 * scatter.p**2)
 
 
 def _structure(state: State, structure: Any) -> tuple[State, str, formulas.Structure]:
@@ -127,7 +128,7 @@ def _structure(state: State, structure: Any) -> tuple[State, str, formulas.Struc
         require_distinct(names := [name for block in blocks for name in block], "structure")
         state, sizes = state.select(names), [len(block) for block in blocks]
     else:
-        matrix = covariances(
+        matrix = covariance_matrices(
             State(pl.DataFrame(), state.columns, state.moments), structure, "structure"
         )
         return state, "given", formulas.equal_to(definite(matrix, "structure"))

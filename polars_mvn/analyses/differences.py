@@ -8,14 +8,15 @@ import polars as pl
 
 from polars_mvn.analyses.arguments import covariates_first
 from polars_mvn.analyses.pairs import PairCovariance, Pairs
-from polars_mvn.core.arrays import Array, Floats, blockwise, diagonal
-from polars_mvn.core.difference import difference
+from polars_mvn.arrays import Array, Floats, diagonal
 from polars_mvn.core.moments import Moments
-from polars_mvn.core.multiplicity import Adjust, adjusted, check_adjust
-from polars_mvn.core.spread import Spread
+from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.status import Status, answered, first_failure, flag, worst_by
 from polars_mvn.core.tails import f_tail, t_critical
 from polars_mvn.errors import InputTypeError, check_probability
+from polars_mvn.formulas.difference import difference
+from polars_mvn.formulas.multiplicity import Adjust, adjusted, check_adjust
+from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.frames import long_frame, text
 from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection, require_distinct
@@ -49,7 +50,9 @@ def differences(
     def work(rows: slice) -> dict[str, Array]:
         a, b = pairs.sides(rows)
         common = pooled and pooled.take(pairs.stratum[rows])
-        fields = _compare(a, b, a.spread + b.spread if covariance == "pooled" else common, q, level)
+        fields = _compare(
+            a, b, a.own_scatter + b.own_scatter if covariance == "pooled" else common, q, level
+        )
         return answered(np.maximum(fields.pop("status"), broken[rows, None]), **fields)
 
     fields, each = blockwise(work, len(pairs), len(state.columns) ** 2), len(state.columns) - q
@@ -64,10 +67,10 @@ def differences(
 
 
 def _compare(
-    a: Moments, b: Moments, pooled: Spread | None, q: int, level: float
+    a: Moments, b: Moments, pooled: Scatter | None, q: int, level: float
 ) -> dict[str, Array]:
     gap = difference(a, b, pooled, q)
-    shares = [diagonal(share.scatter) for share in gap.shares]
+    shares = [diagonal(share.matrix) for share in gap.shares]
     variance, estimate = np.sum(shares, axis=0), gap.estimate
     # Welch and Satterthwaite's degrees of freedom; with a single share, that share's own.
     df = 1 / np.sum(
@@ -77,8 +80,8 @@ def _compare(
     error, critical = np.sqrt(variance), t_critical(1 - level, df)
 
     # The delta method for estimate / baseline, which share the reference group's noise.
-    own, baseline = pooled or b.spread, b.mean[:, q:]
-    baseline_variance = diagonal(own.scatter)[:, q:] / (own.dof * b.n.astype(float))[:, None]
+    own, baseline = pooled or b.own_scatter, b.mean[:, q:]
+    baseline_variance = diagonal(own.matrix)[:, q:] / (own.dof * b.n.astype(float))[:, None]
     shared = shares[1] if pooled is None else variance * (a.n / (a.n + b.n))[:, None]
     lift = np.where(baseline != 0, estimate / baseline, np.nan)
     lift_half = (
@@ -130,12 +133,12 @@ def _with_ratios(state: State, ratios: Ratios) -> State:
         weights = np.tile(np.eye(len(columns), p), (len(part), 1, 1))
         weights[:, added, top] += 1 / base
         weights[:, added, bottom] -= ratio / base
-        spread = part.spread.mapped(weights)
+        scatter = part.own_scatter.mapped(weights)
         return {
             "mean": np.hstack([part.mean, ratio]),
             "residual": np.hstack([part.residual, np.zeros_like(ratio)]),
-            "noise": spread.noise,
-            "scatter": spread.scatter,
+            "noise": scatter.noise,
+            "scatter": scatter.matrix,
         }
 
     return replace(

@@ -1,18 +1,19 @@
-"""How much each group's law differs from a reference."""
+"""How much each group's distribution differs from a reference."""
 
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.answers import require_group
 from polars_mvn.analyses.pairs import Pairs
-from polars_mvn.core.arrays import Array, Ints, blockwise, diagonal
-from polars_mvn.core.divergence import divergences
+from polars_mvn.arrays import Array, Ints, diagonal
 from polars_mvn.core.moments import Moments
-from polars_mvn.core.spread import Shrinkage, Spread, check_shrinkage
+from polars_mvn.core.scatter import Scatter, Shrinkage, check_shrinkage
 from polars_mvn.core.status import answered
 from polars_mvn.errors import InputError, NotFoundError, listing
+from polars_mvn.formulas.divergence import divergences
+from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.frames import result_frame
 from polars_mvn.state.keys import Group, positions, subset
+from polars_mvn.state.refusals import require_group
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
@@ -62,9 +63,9 @@ def from_fit(
     return result_frame(state.keys, {"n": n_a + n_b, "n_a": n_a, "n_b": n_b, **fields})
 
 
-def _covariance(moments: Moments, shrinkage: Shrinkage) -> Spread:
+def _covariance(moments: Moments, shrinkage: Shrinkage) -> Scatter:
     with np.errstate(all="ignore"):
-        return moments.spread.divided(moments.n - 1).shrunk(shrinkage)
+        return moments.own_scatter.divided(moments.n - 1).shrunk(shrinkage)
 
 
 def _divergences(
@@ -78,9 +79,7 @@ def _divergences(
         other = second.take_or_empty(b[rows][: 1 if shared else None]).select(order)
         s, reference = _covariance(own, shrinkage), _covariance(other, shrinkage)
         factor, reference_factor = s.factor(), reference.factor()
-        fields = divergences(
-            own.minus(other), s.scatter, factor, reference.scatter, reference_factor
-        )
+        fields = divergences(own.minus(other), s.matrix, factor, reference.matrix, reference_factor)
         return answered(np.maximum(factor.status, reference_factor.status), **fields)
 
     order = np.argsort(-np.nan_to_num(diagonal(second.scatter), posinf=0).max(axis=0, initial=0))

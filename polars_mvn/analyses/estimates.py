@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from polars_mvn.analyses.answers import require_stratum
-from polars_mvn.analyses.units import Units
-from polars_mvn.core.arrays import Array, Floats, blockwise, diagonal
+from polars_mvn.arrays import Array, Floats, diagonal
 from polars_mvn.core.linalg import correlation
-from polars_mvn.core.spread import Shrinkage, Spread, check_shrinkage
+from polars_mvn.core.scatter import Scatter, Shrinkage, check_shrinkage
 from polars_mvn.core.status import Codes, answered
+from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.state.covariance_set import CovarianceSet
+from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
@@ -27,7 +28,7 @@ def status(state: State) -> Codes:
 
     def work(rows: slice) -> dict[str, Array]:
         part = moments.take(rows)
-        own = 0 if moments.pooled_only else part.spread.factor().status
+        own = 0 if moments.pooled_only else part.own_scatter.factor().status
         return {"status": np.maximum(part.usable(1), own)}
 
     return blockwise(work, len(state), moments.width)["status"]
@@ -39,13 +40,15 @@ def scatter(state: State) -> Floats:
 
 
 def cov(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
-    units = _own(state, "cov", "pooled_cov")
-    return _each(units, ddof, shrinkage, lambda s: (s.scatter, s.usable(0)))["value"]
+    covariances = _own(state, "cov", "pooled_cov")
+    return _each(covariances, ddof, shrinkage, lambda s: (s.matrix, s.usable(0)))["value"]
 
 
 def corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
-    units = _own(state, "corr", "pooled_corr")
-    return _each(units, ddof, shrinkage, lambda s: (correlation(s.scatter), s.usable(0)))["value"]
+    covariances = _own(state, "corr", "pooled_corr")
+    return _each(covariances, ddof, shrinkage, lambda s: (correlation(s.matrix), s.usable(0)))[
+        "value"
+    ]
 
 
 def precision(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
@@ -68,7 +71,7 @@ def pooled_scatter(state: State) -> Floats:
     require_stratum(
         "the pooled scatter", strata, np.maximum(strata.finite, strata.pooled.usable(0))
     )
-    return strata.pooled.scatter
+    return strata.pooled.matrix
 
 
 def between_scatter(state: State) -> Floats:
@@ -78,9 +81,9 @@ def between_scatter(state: State) -> Floats:
 
 
 def pooled_cov(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
-    units = Units.of("pooled_cov", state, "pooled")
-    fields = _each(units, ddof, shrinkage, lambda s: (s.scatter, s.usable(min(ddof, 1))))
-    units.require("the pooled covariance", fields["status"])
+    covariances = CovarianceSet.of("pooled_cov", state, "pooled")
+    fields = _each(covariances, ddof, shrinkage, lambda s: (s.matrix, s.usable(min(ddof, 1))))
+    covariances.require("the pooled covariance", fields["status"])
     return fields["value"]
 
 
@@ -88,34 +91,34 @@ def pooled_corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Flo
     return correlation(pooled_cov(state, ddof, shrinkage))
 
 
-def _own(state: State, what: str, instead: str) -> Units:
+def _own(state: State, what: str, instead: str) -> CovarianceSet:
     state.require_scatter(what, f"Use {instead}, or fit again without it")
-    return Units(state, None)
+    return CovarianceSet(state, None)
 
 
 def _from_inverse(
-    units: Units, ddof: int, shrinkage: Shrinkage, finish: Callable[[Floats], Floats]
+    covariances: CovarianceSet, ddof: int, shrinkage: Shrinkage, finish: Callable[[Floats], Floats]
 ) -> Floats:
-    def estimate(s: Spread) -> tuple[Floats, Codes]:
+    def estimate(s: Scatter) -> tuple[Floats, Codes]:
         factor = s.factor()
         return finish(factor.inverse()), factor.status
 
-    fields = _each(units, ddof, shrinkage, estimate)
-    units.require("the inverse covariance", fields["status"])
+    fields = _each(covariances, ddof, shrinkage, estimate)
+    covariances.require("the inverse covariance", fields["status"])
     return fields["value"]
 
 
 def _each(
-    units: Units,
+    covariances: CovarianceSet,
     ddof: int,
     shrinkage: Shrinkage,
-    estimate: Callable[[Spread], tuple[Floats, Codes]],
+    estimate: Callable[[Scatter], tuple[Floats, Codes]],
 ) -> dict[str, Array]:
     check_shrinkage(shrinkage)
-    spread, divisor, finite = units.spread, units.divisor(ddof), units.finite
+    scatter, divisor, finite = covariances.scatter, covariances.divisor(ddof), covariances.finite
 
     def work(rows: slice) -> dict[str, Array]:
-        value, status = estimate(spread.take(rows).divided(divisor[rows]).shrunk(shrinkage))
+        value, status = estimate(scatter.take(rows).divided(divisor[rows]).shrunk(shrinkage))
         return answered(np.maximum(status, finite[rows]), value=value)
 
-    return blockwise(work, len(units), spread.p**2)
+    return blockwise(work, len(covariances), scatter.p**2)

@@ -12,15 +12,17 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.formula import Effect, Term
-from polars_mvn.core.arrays import Array, Floats, Ints, blockwise, by_length, segment_sum
-from polars_mvn.core.memory import require_memory
+from polars_mvn.analyses.model_formula import Effect, Term
+from polars_mvn.arrays import Array, Floats, Ints, by_length
+from polars_mvn.core.segments import segment_sum
 from polars_mvn.errors import TooLargeError
+from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.runtime.memory import require_memory
 from polars_mvn.state.keys import index, positional, subset
 from polars_mvn.state.strata import Strata
 
 # The decomposition's time grows with the square of this.
-MOST_COLUMNS = 5000
+MAX_COLUMNS = 5000
 # With columns of unit length, a smaller singular value is rounding. Real ones are at least
 # about the square root of the ratio of the smallest group to the largest.
 RANK_TOLERANCE = 1e-10
@@ -97,10 +99,10 @@ class Design:
         }
         total = sum(prod(widths[key] for key in effect) for effect in effects)
         way_out = "Roll up to fewer levels, use within= for one factor, or use ss_type=2."
-        if total > MOST_COLUMNS:
+        if total > MAX_COLUMNS:
             raise TooLargeError(
                 f"Besides its largest term the model needs {total:,} columns, and the limit is "
-                f"{MOST_COLUMNS:,}. {way_out}"
+                f"{MAX_COLUMNS:,}. {way_out}"
             )
         require_memory(48 * total * len(groups), "The design matrix", way_out)
         codes = {}

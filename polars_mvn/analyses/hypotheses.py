@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.analyses.factorial import Design, Residuals
-from polars_mvn.analyses.formula import Effect, Term, parse
-from polars_mvn.core.arrays import Floats, Ints
-from polars_mvn.core.difference import residual_weights
+from polars_mvn.analyses.model_formula import Effect, Term, parse
+from polars_mvn.arrays import Floats, Ints
 from polars_mvn.core.linalg import dot
-from polars_mvn.core.manova import adjusted_root
-from polars_mvn.core.spread import Spread
+from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.errors import check_choice
+from polars_mvn.formulas.difference import residual_weights
+from polars_mvn.formulas.manova import adjusted_root
 from polars_mvn.state.strata import Strata
 
 type SsType = Literal[1, 2, 3]
@@ -36,7 +36,7 @@ class Model:
     """`error` is in the covariates and then the responses."""
 
     hypotheses: list[Hypothesis]
-    error: Spread
+    error: Scatter
 
 
 def linear_model(
@@ -53,17 +53,17 @@ def linear_model(
     design = Design(strata)
     full = design.fit(_spanned(terms))
 
-    def error_of(fit: Residuals) -> Spread:
-        scatter = strata.pooled.scatter
+    def error_of(fit: Residuals) -> Scatter:
+        scatter = strata.pooled.matrix
         if (fit.rank < strata.n_groups).any():
             # What the model misses of the group means joins the scatter inside the groups.
             scatter = scatter + strata.scatter_of(fit.values)
-        return Spread(scatter, strata.pooled.noise, strata.n - fit.rank)
+        return Scatter(scatter, strata.pooled.noise, strata.n - fit.rank)
 
     def hypothesis(term: Term, without: Residuals, with_: Residuals) -> Hypothesis:
         root, df = strata.root_of(without.values - with_.values), with_.rank - without.rank
         if covariates:
-            root = adjusted_root(root, error_of(with_).scatter, covariates)
+            root = adjusted_root(root, error_of(with_).matrix, covariates)
         status = flag(df == 0, Status.NOT_IDENTIFIED)
         if ss_type == 3 and any(term.keys < other.keys for other in terms):
             # It averages over the cells of a higher term, so it needs them all.
@@ -130,14 +130,14 @@ def _single(name: str, root: Floats) -> Hypothesis:
     )
 
 
-def _slopes(spread: Spread, q: int, *, sequential: bool) -> Iterator[Floats]:
+def _slopes(scatter: Scatter, q: int, *, sequential: bool) -> Iterator[Floats]:
     """For each covariate, the root of what it explains after the earlier ones, or all others."""
-    factor = spread.block(slice(q)).factor()
+    factor = scatter.block(slice(q)).factor()
     for j in range(q):
         if sequential:
-            yield dot(spread.scatter[:, q:, :q], factor.whitener[:, None, j])
+            yield dot(scatter.matrix[:, q:, :q], factor.whitener[:, None, j])
         else:
             inverse = factor.inverse()
-            yield residual_weights(spread.scatter, inverse)[:, :, j] / np.sqrt(
+            yield residual_weights(scatter.matrix, inverse)[:, :, j] / np.sqrt(
                 inverse[:, j, j, None]
             )

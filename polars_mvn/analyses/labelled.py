@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.analyses import estimates
-from polars_mvn.core.arrays import Floats
-from polars_mvn.core.memory import require_memory
-from polars_mvn.core.spread import Shrinkage
+from polars_mvn.arrays import Floats
+from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.errors import InputError, check_choice
+from polars_mvn.runtime.memory import require_memory
 from polars_mvn.state.frames import Field, free_name, long_frame, text
 from polars_mvn.state.state import State
 

@@ -4,34 +4,35 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from polars_mvn.analyses.answers import require_group
-from polars_mvn.analyses.arguments import Vector, covariances, definite, vector
-from polars_mvn.analyses.units import Covariance, Units
-from polars_mvn.core import likelihood
-from polars_mvn.core.arrays import Array, blockwise
+from polars_mvn.analyses.arguments import Vector, covariance_matrices, definite, vector
+from polars_mvn.arrays import Array
 from polars_mvn.core.linalg import factorise
-from polars_mvn.core.memory import require_memory
 from polars_mvn.core.status import Status, answered
 from polars_mvn.errors import SingularError
+from polars_mvn.formulas import likelihood
+from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.runtime.memory import require_memory
+from polars_mvn.state.covariance_set import Covariance, CovarianceSet
 from polars_mvn.state.frames import result_frame
+from polars_mvn.state.refusals import require_group
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 
 
 def mle(state: State, covariance: Covariance, within: Selection | None) -> pl.DataFrame:
-    units, moments, p = (
-        Units.of("mle", state, covariance, within),
+    covariances, moments, p = (
+        CovarianceSet.of("mle", state, covariance, within),
         state.moments,
         len(state.columns),
     )
     require_memory(8 * len(state) * p * p, "A covariance in every row", "Use pooled_cov and mean.")
-    ids, spread = units.ids, units.spread
-    shared = None if units.strata is None else spread.divided(units.n)
+    ids, scatter = covariances.ids, covariances.scatter
+    shared = None if covariances.strata is None else scatter.divided(covariances.n)
     factors = shared and shared.factor()
 
     def work(rows: slice) -> dict[str, Array]:
         part = moments.take(rows)
-        sigma = shared.take(ids[rows]) if shared else part.spread.divided(part.n)
+        sigma = shared.take(ids[rows]) if shared else part.own_scatter.divided(part.n)
         factor = factors.take(ids[rows]) if factors else sigma.factor()
         # At the MLE the squared distances add up to n·p; a group's own scatter says its share.
         value = likelihood.normal_log_likelihood(part.n, p, factor.log_det, part.n * float(p))
@@ -41,13 +42,13 @@ def mle(state: State, covariance: Covariance, within: Selection | None) -> pl.Da
             ]
         status = np.maximum(factor.status, part.usable(1))
         return answered(
-            status, mean=part.mean, cov=sigma.scatter, log_det=factor.log_det, log_likelihood=value
+            status, mean=part.mean, cov=sigma.matrix, log_det=factor.log_det, log_likelihood=value
         )
 
     fields = blockwise(work, len(state), p * p)
     status = fields.pop("status")
     if factors:
-        units.require("the MLE", factors.status)
+        covariances.require("the MLE", factors.status)
     require_group("the MLE", state, status)
     # A model is all the groups, or a stratum of them, and has no MLE if any with rows has none.
     models, used = ids if shared else np.zeros_like(ids), moments.n > 0
@@ -55,7 +56,7 @@ def mle(state: State, covariance: Covariance, within: Selection | None) -> pl.Da
         np.bincount(models, x)[models]
         for x in (np.where(used, fields["log_likelihood"], 0), used, moments.n)
     )
-    if set(state.windowed) - set(units.keys.columns if shared else ()):
+    if set(state.windowed) - set(covariances.keys.columns if shared else ()):
         # Windows share rows, so together they are no model of anything.
         total = np.full(len(total), np.nan)
     parameters = groups * p + (1 if shared else groups) * p * (p + 1) / 2
@@ -69,7 +70,7 @@ def mle(state: State, covariance: Covariance, within: Selection | None) -> pl.Da
 
 def log_likelihood(state: State, mean: Vector, cov: ArrayLike) -> pl.DataFrame:
     state.require_scatter("log_likelihood", "Use mle(covariance='pooled'), or fit again without it")
-    mu, sigma = vector(state, mean, "mean"), covariances(state, cov, "cov")
+    mu, sigma = vector(state, mean, "mean"), covariance_matrices(state, cov, "cov")
     common = definite(sigma, "cov") if len(sigma) == 1 else None
 
     def work(rows: slice) -> dict[str, Array]:

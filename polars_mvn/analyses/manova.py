@@ -5,19 +5,20 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.answers import require_stratum
 from polars_mvn.analyses.arguments import Contrast, contrasted, covariates_first
 from polars_mvn.analyses.covariance_tests import orthonormal
 from polars_mvn.analyses.hypotheses import Model, SsType, linear_model
-from polars_mvn.core.arrays import Array, blockwise, diagonal
+from polars_mvn.arrays import Array, diagonal
 from polars_mvn.core.linalg import transposed
-from polars_mvn.core.manova import TESTS
 from polars_mvn.core.spectra import singular_values
 from polars_mvn.core.status import Status, answered, first_failure, flag
-from polars_mvn.core.structure import epsilons
 from polars_mvn.core.tails import f_tail
 from polars_mvn.errors import InputError
+from polars_mvn.formulas.covariance_tests import epsilons
+from polars_mvn.formulas.manova import TESTS
+from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.frames import Field, long_frame, text
+from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
@@ -70,7 +71,7 @@ def repeated_measures(
     require_stratum("repeated-measures tests", raw := Strata.of(state, within), raw.finite)
     if not raw.keys.width:
         # One matrix then takes the contrasts, in place of every group's.
-        state = replace(state, moments=replace(state.moments, scatter=raw.pooled.scatter[0]))
+        state = replace(state, moments=replace(state.moments, scatter=raw.pooled.matrix[0]))
     strata = Strata.of(orthonormal(state, contrast), within)
     model = linear_model(strata, formula, ss_type, 0, intercept=True)
     root, df, known = _stacked(model, strata)
@@ -78,7 +79,7 @@ def repeated_measures(
     with np.errstate(all="ignore"):
         corrections = {"uncorrected": np.ones(len(strata)), **epsilons(error)}
         epsilon = np.fmin(np.stack(list(corrections.values()), axis=1), 1)[:, None, :]
-        left, nu = diagonal(error.scatter).sum(axis=1)[:, None, None], error.dof[:, None, None]
+        left, nu = diagonal(error.matrix).sum(axis=1)[:, None, None], error.dof[:, None, None]
         odds, df = np.square(root).sum(axis=(2, 3))[:, :, None] / left, df[:, :, None]
         whole = np.maximum(
             error.usable(1), flag(left[:, 0, 0] <= error.noise.sum(axis=1), Status.SINGULAR)

@@ -5,13 +5,14 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.answers import require_group
 from polars_mvn.analyses.arguments import Contrast, Vector, contrasted, vector
-from polars_mvn.core import hotelling
-from polars_mvn.core.arrays import Array, blockwise, diagonal
+from polars_mvn.arrays import Array, diagonal
 from polars_mvn.core.status import Status, answered, flag
 from polars_mvn.errors import InputError, check_choice, check_probability, listing
+from polars_mvn.formulas import hotelling
+from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.frames import Field, long_frame, result_frame, text
+from polars_mvn.state.refusals import require_group
 from polars_mvn.state.selection import Selection, choose_fitted, require_distinct
 from polars_mvn.state.state import State
 
@@ -61,7 +62,7 @@ def mean_intervals(
         squares = diagonal(part.scatter)
         error = np.sqrt(squares / (part.n * (part.n - 1.0))[:, None])
         whole = np.maximum(
-            part.usable(2), part.spread.factor().status if method == "simultaneous" else 0
+            part.usable(2), part.own_scatter.factor().status if method == "simultaneous" else 0
         )
         status = np.maximum(whole[:, None], flag(squares <= part.noise, Status.SINGULAR))
         half = critical[rows, None] * error

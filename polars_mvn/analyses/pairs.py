@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.answers import require_any
-from polars_mvn.core.arrays import Array, Ints, ranks
-from polars_mvn.core.memory import require_memory
+from polars_mvn.arrays import Array, Ints, ranks
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, TooFewRowsError, check_choice
+from polars_mvn.runtime.memory import require_memory
 from polars_mvn.state.frames import labels, result_frame
 from polars_mvn.state.keys import Group, rows_of
+from polars_mvn.state.refusals import require_any
 from polars_mvn.state.strata import Strata
 
 type PairCovariance = Literal["pooled", "pooled_all", "separate"]

@@ -3,18 +3,19 @@
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.incomplete import Completed
-from polars_mvn.core.arrays import BLOCK_VALUES, Floats
-from polars_mvn.core.em import completion
+from polars_mvn.arrays import Floats
 from polars_mvn.core.linalg import factorise
 from polars_mvn.core.status import Status, answered, first_failure, flag
 from polars_mvn.core.tails import chi2_tail
 from polars_mvn.errors import InputError
+from polars_mvn.estimators.em import Completed
+from polars_mvn.formulas.em import completion
+from polars_mvn.runtime.blocks import BLOCK_VALUES
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.deviations import deviations
 from polars_mvn.scan.lookup import Lookup
-from polars_mvn.scan.patterns import observed_in, pattern_words
-from polars_mvn.scan.rows import row_expression
+from polars_mvn.scan.patterns import observed_in, pattern_bits
+from polars_mvn.scoring.expression import row_expression
 from polars_mvn.state.frames import floats, result_frame, text
 from polars_mvn.state.keys import frame_of, index, rows_of
 
@@ -68,11 +69,11 @@ def impute(fit: Completed) -> pl.Expr:
 
     def compute(batch: Batch) -> pl.Series:
         values = np.ascontiguousarray(batch.matrix().T)
-        if batch.gaps is not None:
-            words, ids = pattern_words(batch), lookup.ids(batch)
+        if batch.incomplete is not None:
+            words, ids = pattern_bits(batch), lookup.ids(batch)
             hidden = ~observed_in(words.T, p).T
             values[hidden] = np.nan
-            wanted = np.flatnonzero(batch.gaps & answering[ids])
+            wanted = np.flatnonzero(batch.incomplete & answering[ids])
             cells, cell = index(pl.DataFrame([ids[wanted], *words[:, wanted]]), len(wanted))
             groups, observed = cells.to_series().to_numpy(), observed_in(cells[:, 1:].to_numpy(), p)
             # A batch can have as many patterns as rows, so their matrices come a block at a time.

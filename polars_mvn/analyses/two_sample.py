@@ -6,9 +6,10 @@ import polars as pl
 
 from polars_mvn.analyses.arguments import covariates_first
 from polars_mvn.analyses.pairs import PairCovariance, Pairs
-from polars_mvn.core import hotelling
-from polars_mvn.core.arrays import Array, blockwise
-from polars_mvn.core.multiplicity import Adjust, adjusted, check_adjust
+from polars_mvn.arrays import Array
+from polars_mvn.formulas import hotelling
+from polars_mvn.formulas.multiplicity import Adjust, adjusted, check_adjust
+from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.frames import result_frame
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State

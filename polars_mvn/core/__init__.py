@@ -1,1 +1,1 @@
-"""Moments, batched linear algebra, tails and formulas: arrays in, arrays out."""
+"""Moments and their merge, stacked linear algebra, and tail probabilities."""

@@ -2,17 +2,10 @@
 
 import numpy as np
 
-from polars_mvn.core.arrays import Floats
+from polars_mvn.arrays import Floats, two_sum
 
 # Multiplying by 2²⁷ + 1 splits a float into halves whose products are exact (Dekker, 1971).
 SPLITTER = 134_217_729.0
-
-
-def two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """The rounded sum a + b, and its exact error."""
-    total = a + b
-    b_part = total - a
-    return total, (a - (total - b_part)) + (b - b_part)
 
 
 def linear_map(value: Floats, residual: Floats, weights: Floats) -> tuple[Floats, Floats]:

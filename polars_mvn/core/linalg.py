@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 lazy from scipy.linalg import lapack
 
-from polars_mvn.core.arrays import Floats, Ints, Rows, diagonal, outer
+from polars_mvn.arrays import Floats, Ints, Rows, diagonal, outer
 from polars_mvn.core.status import Codes, Status, flag
-from polars_mvn.jit.ledger import LEDGER
-lazy from polars_mvn.core.cholesky import whiteners
+from polars_mvn.runtime.engine import LEDGER
+lazy from polars_mvn.compiled.cholesky import whiteners
 
 # The share of a variance that summing and merging may get wrong.
 ARITHMETIC_NOISE = 1e-12

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from polars_mvn.core.arrays import Bools, Floats, Ints, each_block, outer, ranks
-from polars_mvn.core.exact import two_sum
+from polars_mvn.arrays import Bools, Floats, Ints, outer, ranks, two_sum
 from polars_mvn.core.moments import Moments
+from polars_mvn.runtime.blocks import each_block
 
 
 def merge(a: Moments, b: Moments) -> Moments:

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polars_mvn.core.arrays import Array, Bools, Floats, Ints, Rows, blockwise, diagonal, gather
+from polars_mvn.arrays import Array, Bools, Floats, Ints, Rows, diagonal, gather
 from polars_mvn.core.exact import linear_map
-from polars_mvn.core.spread import Spread, mapped_noise, mapped_scatter
+from polars_mvn.core.scatter import Scatter, mapped_noise, mapped_scatter
 from polars_mvn.core.status import Codes, Status, flag
+from polars_mvn.runtime.blocks import blockwise
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ class Moments:
         return sum(values.size for values in vars(self).values())
 
     @property
-    def spread(self) -> Spread:
-        return Spread(self.scatter, self.noise, np.maximum(self.n - 1, 0))
+    def own_scatter(self) -> Scatter:
+        return Scatter(self.scatter, self.noise, np.maximum(self.n - 1, 0))
 
     @property
     def per_group(self) -> dict[str, Array]:
@@ -128,14 +129,14 @@ class Moments:
             if self.pooled_only:
                 noise = mapped_noise(part.noise, np.outer(part.n, variance), weights)
                 return {"mean": mean, "residual": residual, "noise": noise}
-            spread = part.spread.mapped(weights)
+            scatter = part.own_scatter.mapped(weights)
             for step in further:
-                (mean, residual), spread = linear_map(mean, residual, step), spread.mapped(step)
+                (mean, residual), scatter = linear_map(mean, residual, step), scatter.mapped(step)
             return {
                 "mean": mean,
                 "residual": residual,
-                "noise": spread.noise,
-                "scatter": spread.scatter,
+                "noise": scatter.noise,
+                "scatter": scatter.matrix,
             }
 
         variance = diagonal(self.scatter) / max(int(self.n.sum()), 1) if self.pooled_only else 0

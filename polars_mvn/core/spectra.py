@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from polars_mvn.core.arrays import Array, Floats, Ints, diagonal
+from polars_mvn.arrays import Array, Floats, Ints, diagonal
 from polars_mvn.core.linalg import times, trace_of_product, transposed
-from polars_mvn.jit.ledger import LEDGER
-lazy from polars_mvn.core.jacobi import orthogonalised
+from polars_mvn.runtime.engine import LEDGER
+lazy from polars_mvn.compiled.jacobi import orthogonalised
 
 # Jacobi's method beats LAPACK up to this width, on a stack of at least so many matrices.
 JACOBI_WIDTH, JACOBI_STACK = 16, 64

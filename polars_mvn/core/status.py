@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_mvn.core.arrays import Array, Bools, Ints
+from polars_mvn.arrays import Array, Bools, Ints
 
 type Codes = NDArray[np.uint8]
 

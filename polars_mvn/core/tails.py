@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 lazy from scipy import special
 
-from polars_mvn.core.arrays import Array, Floats, blockwise
+from polars_mvn.arrays import Array, Floats
+from polars_mvn.runtime.blocks import blockwise
 
 # SciPy's tails lose accuracy, then return 0, well before underflow; below this we use our own.
 FAR_TAIL = 1e-100
 # So far out the continued fractions settle in a few dozen terms; this only bounds the loop.
-MOST_TERMS = 1000
+MAX_TERMS = 1000
 SETTLED = 1e-15
 # From these on, a series of this degree gives t's quantile to within 1e-12.
 SMOOTH_DF, SMOOTH_ALPHA, CURVE_DEGREE = 2, 1e-4, 24
@@ -158,7 +159,7 @@ def _continued_fraction(
     """first + a₁/(b₁ + a₂/(b₂ + ...)) with (aₖ, bₖ) = term(k), by Lentz's method."""
     value, c, d = first, first, np.zeros_like(first)
     moving = np.ones(len(first), bool)
-    for k in range(1, MOST_TERMS):
+    for k in range(1, MAX_TERMS):
         a, b = term(k)
         c, d = b + a / c, 1 / (b + a * d)
         value = np.where(moving, value * (c * d), value)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from polars_mvn.core.arrays import Array, Floats, blockwise, diagonal, outer
+from polars_mvn.arrays import Array, Floats, diagonal, outer
 from polars_mvn.core.linalg import factorise
+from polars_mvn.runtime.blocks import blockwise
 
 # On the correlation scale. Far above rounding, far below any real asymmetry or indefiniteness.
 SLACK = 1e-9

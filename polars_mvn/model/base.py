@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Floats
+from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.status import STATUS_NAMES, Codes
 from polars_mvn.model.display import Display
 from polars_mvn.state.state import State

@@ -7,9 +7,9 @@ import polars as pl
 from polars_mvn.analyses import components, covariance_tests, drift
 from polars_mvn.analyses.arguments import Contrast
 from polars_mvn.analyses.covariance_tests import Structure
-from polars_mvn.analyses.units import Covariance
-from polars_mvn.core.spread import Shrinkage
+from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.model.base import Grouped
+from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection
 
@@ -66,7 +66,7 @@ class Covariances(Grouped):
     def divergence(
         self, reference: Group, *, shrinkage: Shrinkage = None, within: Selection | None = None
     ) -> pl.DataFrame:
-        """How far each group's normal law, with S, is from that of a group or of another fit.
+        """How far each group's normal distribution is from that of a group or of another fit.
 
         `kl` = `kl_mean` + `kl_cov` is KL(group ‖ reference) in nats. `frechet` is in the data's
         units, and `frechet_squared` is what FID reports. Another fit is matched by its keys.

@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Ints
+from polars_mvn.arrays import Ints
 from polars_mvn.core.status import Codes
 from polars_mvn.errors import listing
 from polars_mvn.state.frames import Field, result_frame

@@ -6,12 +6,12 @@ from typing import Any, Literal
 import polars as pl
 
 from polars_mvn.analyses import patterns
-from polars_mvn.analyses.incomplete import Completed
 from polars_mvn.analyses.labelled import labelled
-from polars_mvn.core.arrays import Array, Floats
+from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.linalg import correlation
 from polars_mvn.core.status import answered
 from polars_mvn.errors import check_choice
+from polars_mvn.estimators.em import Completed
 from polars_mvn.model.base import Grouped
 from polars_mvn.model.display import Display
 from polars_mvn.state.frames import result_frame
@@ -100,9 +100,9 @@ class EmFit(Grouped):
         return patterns.little(self._completed)
 
     def impute(self) -> pl.Expr:
-        """A struct of the columns, with each gap filled by its mean given the rest of the row.
+        """A struct of the columns, with each missing value filled by its conditional mean.
 
-        A gap stays null for an unseen key or a group without estimates. Filled values vary less
+        A value stays null for an unseen key or a group without estimates. Filled values vary less
         than real ones, so estimate covariances from this fit and not from them.
 
         >>> em = mvn.fit_em(weather, ["wind_speed", "wind_gust"])

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from polars_mvn.analyses import estimates, labelled, likelihood
 from polars_mvn.analyses.arguments import Vector
 from polars_mvn.analyses.labelled import Estimate
-from polars_mvn.analyses.units import Covariance
-from polars_mvn.core.arrays import Floats
-from polars_mvn.core.spread import Shrinkage
+from polars_mvn.arrays import Floats
+from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.core.status import Codes
 from polars_mvn.model.base import Grouped, read_only
+from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.selection import Selection
 
 

@@ -10,7 +10,7 @@ from polars_mvn.analyses.differences import Ratios
 from polars_mvn.analyses.hypotheses import SsType
 from polars_mvn.analyses.one_sample import IntervalMethod
 from polars_mvn.analyses.pairs import PairCovariance, Pairs
-from polars_mvn.core.multiplicity import Adjust
+from polars_mvn.formulas.multiplicity import Adjust
 from polars_mvn.model.base import Grouped
 from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from polars_mvn.analyses import classes, scores
-from polars_mvn.analyses.classes import Priors
-from polars_mvn.analyses.units import Covariance
-from polars_mvn.core.outliers import RowKind
-from polars_mvn.core.spread import Shrinkage
+from polars_mvn.core.scatter import Shrinkage
+from polars_mvn.formulas.outliers import RowKind
 from polars_mvn.model.base import Grouped
+from polars_mvn.scoring import classification, distances
+from polars_mvn.scoring.classification import Priors
+from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.keys import Group
 
 
@@ -23,7 +23,7 @@ class RowExpressions(Grouped):
         >>> iris.select(by_species.mahalanobis_squared().round(3)).row(0)
         (0.449,)
         """
-        return scores.mahalanobis_squared(self._state, to, covariance, shrinkage)
+        return distances.mahalanobis_squared(self._state, to, covariance, shrinkage)
 
     def log_density(
         self,
@@ -38,20 +38,20 @@ class RowExpressions(Grouped):
         >>> iris.select(by_species.log_density().round(3)).row(0)
         (2.633,)
         """
-        return scores.log_density(self._state, to, covariance, shrinkage, ddof)
+        return distances.log_density(self._state, to, covariance, shrinkage, ddof)
 
     def outlier_p_value(
         self, *, rows: RowKind, to: Group = None, covariance: Covariance = "separate"
     ) -> pl.Expr:
-        """The chance that a row of the group lies at least this far out, by the exact law.
+        """The chance that a row of the group lies at least this far out, by the exact distribution.
 
-        `rows` says whether the scored rows are "new" (an F law), or were "fitted" and so drew the
-        estimates towards themselves (a beta law).
+        `rows` says whether the scored rows are "new" (an F distribution), or were "fitted" and so
+        drew the estimates towards themselves (a beta distribution).
 
         >>> iris.filter(by_species.outlier_p_value(rows="fitted") < 0.01).height
         4
         """
-        return scores.outlier_p_value(self._state, rows, to, covariance)
+        return distances.outlier_p_value(self._state, rows, to, covariance)
 
     def control_limit(
         self, alpha: float, *, rows: RowKind, covariance: Covariance = "separate"
@@ -61,7 +61,7 @@ class RowExpressions(Grouped):
         >>> by_species.control_limit(0.0027, rows="new")["upper"].round(2).to_list()
         [20.67, 20.67, 20.67]
         """
-        return scores.control_limit(self._state, alpha, rows, covariance)
+        return distances.control_limit(self._state, alpha, rows, covariance)
 
     def contributions(
         self, to: Group = None, *, covariance: Covariance = "separate", shrinkage: Shrinkage = None
@@ -74,7 +74,7 @@ class RowExpressions(Grouped):
         >>> iris.select(by_species.contributions()).unnest("contributions").columns
         ['sepal_length', 'sepal_width', 'petal_length', 'petal_width']
         """
-        return scores.contributions(self._state, to, covariance, shrinkage)
+        return distances.contributions(self._state, to, covariance, shrinkage)
 
     def predict(
         self,
@@ -91,7 +91,7 @@ class RowExpressions(Grouped):
         >>> iris.filter(by_species.predict() != pl.col("species")).height
         3
         """
-        return classes.predict(self._state, covariance, priors, shrinkage)
+        return classification.predict(self._state, covariance, priors, shrinkage)
 
     def predict_proba(
         self,
@@ -105,4 +105,4 @@ class RowExpressions(Grouped):
         >>> iris.select(by_species.predict_proba()).unnest("predict_proba").columns
         ['setosa', 'versicolor', 'virginica']
         """
-        return classes.predict_proba(self._state, covariance, priors, shrinkage)
+        return classification.predict_proba(self._state, covariance, priors, shrinkage)

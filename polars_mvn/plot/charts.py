@@ -10,11 +10,11 @@ from polars_mvn.analyses import components, differences, estimates
 from polars_mvn.analyses.differences import Ratios
 from polars_mvn.analyses.labelled import labelled
 from polars_mvn.analyses.pairs import PairCovariance
-from polars_mvn.analyses.units import Covariance, Units
-from polars_mvn.core.outliers import RowKind
 from polars_mvn.errors import InputError, check_choice, check_probability
+from polars_mvn.formulas.outliers import RowKind
 from polars_mvn.plot import points
-from polars_mvn.scan.sources.opening import Data, open_source
+from polars_mvn.sources.opening import Data, open_source
+from polars_mvn.state.covariance_set import Covariance, CovarianceSet
 from polars_mvn.state.frames import result_frame, stored_name
 from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection
@@ -35,7 +35,7 @@ class Plots:
     def correlation(self, *, covariance: Covariance = "separate") -> Chart:
         """A heat map of each group's correlations, or of the pooled ones."""
         state = self._state
-        keys, p = Units.of("correlation", state, covariance).keys, len(state.columns)
+        keys, p = CovarianceSet.of("correlation", state, covariance).keys, len(state.columns)
         points.require_few(max(keys.height, 1) * p * p)
         values = estimates.corr(state) if covariance == "separate" else estimates.pooled_corr(state)
         data = labelled(
@@ -166,7 +166,7 @@ class Plots:
     ) -> Chart:
         """The share of variance in each principal component of `Fit.pca`."""
         keys, each = (
-            Units.of("scree", self._state, covariance).keys,
+            CovarianceSet.of("scree", self._state, covariance).keys,
             n_components or len(self._state.columns),
         )
         points.require_few(max(keys.height, 1) * each)

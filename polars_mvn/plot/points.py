@@ -7,21 +7,21 @@ import polars as pl
 import polars.selectors as cs
 lazy from scipy import special
 
-from polars_mvn.analyses import scores
-from polars_mvn.analyses.answers import require_group
-from polars_mvn.analyses.units import Covariance
-from polars_mvn.core.hotelling import t2_critical
 from polars_mvn.core.linalg import factorise
-from polars_mvn.core.outliers import RowKind
 from polars_mvn.errors import TooFewRowsError, TooLargeError
-from polars_mvn.scan.sources.base import Source
-from polars_mvn.scan.sources.frames import Lazy
+from polars_mvn.formulas.hotelling import t2_critical
+from polars_mvn.formulas.outliers import RowKind
+from polars_mvn.scoring import distances
+from polars_mvn.sources.base import Source
+from polars_mvn.sources.frames import Lazy
+from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.keys import positions
+from polars_mvn.state.refusals import require_group
 from polars_mvn.state.selection import choose_names
 from polars_mvn.state.state import State
 
 # Altair refuses more than 5,000 rows of data, and a reader could not take them in.
-MOST_MARKS = 5000
+MAX_MARKS = 5000
 OUTLINE, CHART_BINS, QUANTILES = 65, 1000, 400
 # Distances are counted in this many bins for each factor of e, which is finer than a pixel.
 LOG_BINS = 512
@@ -32,9 +32,9 @@ def group_names(keys: pl.DataFrame) -> list[str]:
 
 
 def require_few(marks: int) -> None:
-    if marks > MOST_MARKS:
+    if marks > MAX_MARKS:
         raise TooLargeError(
-            f"That chart would have {marks:,} marks, and the limit is {MOST_MARKS:,}. Draw fewer "
+            f"That chart would have {marks:,} marks, and the limit is {MAX_MARKS:,}. Draw fewer "
             "groups or columns, using filter, rollup or select."
         )
 
@@ -43,7 +43,7 @@ def ellipses(state: State, level: float, *, of_mean: bool) -> pl.DataFrame:
     """Outlines for a state of two columns, in the groups that have one."""
     require_few(len(state) * OUTLINE)
     moments = state.moments
-    s = moments.spread.divided(moments.n - 1)
+    s = moments.own_scatter.divided(moments.n - 1)
     require_group("ellipses", state, status := s.factor().status)
     with np.errstate(all="ignore"):
         squared = (
@@ -53,7 +53,7 @@ def ellipses(state: State, level: float, *, of_mean: bool) -> pl.DataFrame:
         )
     angle = np.linspace(0, 2 * np.pi, OUTLINE)
     circle = np.sqrt(squared).reshape(-1, 1, 1) * np.stack([np.cos(angle), np.sin(angle)], axis=1)
-    outline = circle @ (factorise(s.scatter).whitener @ s.scatter) + moments.mean[:, None]
+    outline = circle @ (factorise(s.matrix).whitener @ s.matrix) + moments.mean[:, None]
     frame = pl.DataFrame(
         {
             "group": np.repeat(group_names(state.keys), OUTLINE),
@@ -74,13 +74,13 @@ def control_points(
 
     Otherwise `value` is a distance over its group's limit.
     """
-    limits = scores.control_limit(state, alpha, rows, covariance).to_series(-2)
+    limits = distances.control_limit(state, alpha, rows, covariance).to_series(-2)
     common = limits.drop_nulls().unique()
     along = [cs.by_name(name) for name in choose_names(source.schema, x, "x")]
     packed = [pl.struct(cs.by_name(state.keys.columns)).alias("keys")] * state.grouped
     query = Lazy(
         source.lazy().select(
-            scores.mahalanobis_squared(state, None, covariance, None).alias("value"),
+            distances.mahalanobis_squared(state, None, covariance, None).alias("value"),
             *(e.alias("x") for e in along),
             *packed,
         )
@@ -116,7 +116,7 @@ def control_points(
 
 def quantile_points(state: State, source: Source, covariance: Covariance) -> pl.DataFrame:
     """Observed squared distances against χ² quantiles, most densely in the upper tail."""
-    d2 = scores.mahalanobis_squared(state, None, covariance, None).alias("observed")
+    d2 = distances.mahalanobis_squared(state, None, covariance, None).alias("observed")
     level = (pl.col("observed").clip(1e-12).log() * LOG_BINS).floor()
     bins = (
         source.lazy()
@@ -138,5 +138,5 @@ def quantile_points(state: State, source: Source, covariance: Covariance) -> pl.
 def _require_points(points: pl.DataFrame) -> None:
     if points.is_empty():
         raise TooFewRowsError(
-            "No row could be scored: each has a gap or an unseen key, or there are none."
+            "No row could be scored: each has a missing value or an unseen key, or there are none."
         )

@@ -1,1 +1,1 @@
-"""The one streaming pass: source → batches → group ids → moments → state."""
+"""One pass over rows: the plan, batches, the streaming loop and reducers."""

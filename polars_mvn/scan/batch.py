@@ -1,4 +1,4 @@
-"""Rows as kernels take them: numbers, gaps, keys and weights."""
+"""Rows as kernels take them: numbers, missing values, keys and weights."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Bools, Floats, Ints, gather
+from polars_mvn.arrays import Array, Bools, Floats, Ints, gather
 from polars_mvn.scan.numbers import Numbers
 from polars_mvn.state.keys import frame_of
 
@@ -29,7 +29,7 @@ class Batch:
     """Rows ready to summarise.
 
     Attributes:
-        gaps: (rows,), the rows to drop; None if there are none.
+        incomplete: (rows,), the rows to drop; None if there are none.
         weights: (rows,), positive whole numbers; None for all ones.
         screen: unless None, the values may still hide NaN or integers beyond 2⁵³. Finding those
             takes a pass of its own, which the compiled kernel is spared until it meets one.
@@ -37,7 +37,7 @@ class Batch:
 
     columns: list[Numbers]
     keys: list[Key]
-    gaps: Bools | None = None
+    incomplete: Bools | None = None
     weights: Floats | None = None
     screen: Callable[[Batch], Batch] | None = None
 
@@ -64,7 +64,7 @@ class Batch:
             for key in self.keys
         ]
         columns = [Numbers(*map(cut, column)) for column in self.columns]
-        return Batch(columns, keys, cut(self.gaps), cut(self.weights), self.screen)
+        return Batch(columns, keys, cut(self.incomplete), cut(self.weights), self.screen)
 
     def key_frame(self) -> pl.DataFrame:
         return frame_of((key.name for key in self.keys), (key.decoded() for key in self.keys))

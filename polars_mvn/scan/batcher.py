@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Bools, Floats
+from polars_mvn.arrays import Bools, Floats
 from polars_mvn.errors import InputError, InputTypeError, TooFewRowsError, listing
 from polars_mvn.scan.batch import Batch, Key, either
 from polars_mvn.scan.numbers import Numbers, epsilon, screened, to_numbers
 from polars_mvn.scan.plan import Column, Plan, element_count, require_numeric
-from polars_mvn.scan.sources.base import Chunk
-from polars_mvn.scan.text import undecided
+from polars_mvn.scan.text_columns import undecided
+from polars_mvn.sources.base import Chunk
 from polars_mvn.state.combine import require_countable
 from polars_mvn.state.keys import common_dtype, exactly, unnamed
 from polars_mvn.state.selection import element_name, require_distinct
@@ -93,9 +93,9 @@ class Batcher:
                 self._widths[j] = next((len(row) for row in lists.drop_nulls().head(1)), None)
 
     def _batch(self, chunk: Chunk) -> Batch:
-        weights, holes = None, {}
+        weights, lacking = None, {}
         if self.plan.weight:
-            weights, holes[self.plan.weight.name] = _weights(chunk, self.plan.weight)
+            weights, lacking[self.plan.weight.name] = _weights(chunk, self.plan.weight)
             if not weights.all():
                 # A row of weight zero stands for no row at all.
                 return self._batch(chunk.take(np.flatnonzero(weights)))
@@ -105,24 +105,32 @@ class Batcher:
         ):
             columns.append(numbers := _numbers(chunk, column, width, dtypes))
             if self.plan.missing != "keep":
-                holes[column.name] = numbers.gaps
+                lacking[column.name] = numbers.incomplete
         keys = [_key(chunk, key) for key in self.plan.keys]
-        return Batch(columns, keys, self._gaps(holes, weights), weights, self._screen)
+        return Batch(columns, keys, self._incomplete(lacking, weights), weights, self._screen)
 
     def _screen(self, batch: Batch) -> Batch:
-        columns, holes = [screened(column) for column in batch.columns], {}
+        columns, lacking = [screened(column) for column in batch.columns], {}
         for column, old, new in zip(self.plan.measured, batch.columns, columns, strict=True):
-            if new is not old and (gaps := new.gaps) is not None and self.plan.missing != "keep":
-                holes[column.name] = gaps if old.gaps is None else gaps & ~old.gaps
+            if (
+                new is not old
+                and (incomplete := new.incomplete) is not None
+                and self.plan.missing != "keep"
+            ):
+                lacking[column.name] = (
+                    incomplete if old.incomplete is None else incomplete & ~old.incomplete
+                )
         return Batch(
             columns,
             batch.keys,
-            either([batch.gaps, self._gaps(holes, batch.weights)]),
+            either([batch.incomplete, self._incomplete(lacking, batch.weights)]),
             batch.weights,
         )
 
-    def _gaps(self, holes: Mapping[str, Bools | None], weights: Floats | None) -> Bools | None:
-        found = {name: hole for name, hole in holes.items() if hole is not None and hole.any()}
+    def _incomplete(
+        self, lacking: Mapping[str, Bools | None], weights: Floats | None
+    ) -> Bools | None:
+        found = {name: hole for name, hole in lacking.items() if hole is not None and hole.any()}
         if not found:
             return None
         if self.plan.missing == "raise":

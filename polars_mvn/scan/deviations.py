@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Floats, Ints, by_length
+from polars_mvn.arrays import Array, Floats, Ints, by_length
 from polars_mvn.scan.batch import Batch
 from polars_mvn.state.keys import partition
 
 # A stack and its product should stay in cache, yet have enough rows to repay reading a matrix.
-STACK_VALUES, LEAST_ROWS = 1 << 17, 1 << 9
+STACK_VALUES, MIN_ROWS = 1 << 17, 1 << 9
 
 
 class Stack(NamedTuple):
@@ -25,7 +25,7 @@ class Stack(NamedTuple):
 def deviations(batch: Batch, ids: Array, mean: Floats, residual: Floats) -> Iterator[Stack]:
     """Every row whose id is not negative, less row `id` of the two-float means."""
     p, exact = batch.p, all(column.low is None for column in batch.columns)
-    for groups, rows in _stacks(ids, max(STACK_VALUES // p, LEAST_ROWS), p):
+    for groups, rows in _stacks(ids, max(STACK_VALUES // p, MIN_ROWS), p):
         values = batch.matrix(rows).reshape(len(groups), -1, p)
         values -= mean[groups, None]
         if not exact:

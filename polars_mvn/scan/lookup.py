@@ -5,11 +5,11 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array
-from polars_mvn.jit.ledger import LEDGER
+from polars_mvn.arrays import Array
+from polars_mvn.runtime.engine import LEDGER
 from polars_mvn.scan.batch import Batch, Key
 from polars_mvn.state.keys import positions, unified
-lazy from polars_mvn.scan.kernels.tables import GroupIds, Unsuited
+lazy from polars_mvn.scan.engines.group_ids import GroupIds, UnsuitedKeysError
 
 # What a join costs for each row of either side.
 JOIN_NANOSECONDS = 20
@@ -31,7 +31,7 @@ class Lookup:
         if not self._keys.width or not self._keys.height:
             return np.full(len(batch), -bool(self._keys.width), np.int32)
         if LEDGER.repays(JOIN_NANOSECONDS * (len(batch) + self._keys.height)):
-            with suppress(Unsuited):
+            with suppress(UnsuitedKeysError):
                 return self._from_table(batch)
         return positions(self._keys, batch.key_frame()).astype(np.int32)
 

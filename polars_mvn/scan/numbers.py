@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Bools, Floats
-from polars_mvn.core.exact import two_sum
+from polars_mvn.arrays import Array, Bools, Floats, two_sum
 from polars_mvn.errors import InputError, listing
 from polars_mvn.scan.plan import element_dtype
-from polars_mvn.scan.sources.buffers import NATIVE, stored_values
+from polars_mvn.sources.buffers import NATIVE, stored_values
 
 EXACT_INTEGERS = 2**53
 # Without its last 48 bits, an integer of up to 101 bits is an exact float.
@@ -30,7 +29,7 @@ class Numbers(NamedTuple):
     low: Floats | None = None
 
     @property
-    def gaps(self) -> Bools | None:
+    def incomplete(self) -> Bools | None:
         """(rows,), the rows that lack a value."""
         if self.missing is None:
             return None

@@ -6,22 +6,22 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Bools
+from polars_mvn.arrays import Array, Bools
 from polars_mvn.errors import TooLargeError, listing
 from polars_mvn.scan.batch import Batch, Key
 from polars_mvn.scan.batcher import Batcher
 
 # Each pattern costs a p × p factorisation in every iteration.
-MOST_PATTERNS, MOST_PATTERN_VALUES = 100_000, 1 << 27
+MAX_PATTERNS, MAX_PATTERN_VALUES = 100_000, 1 << 27
 
 
-def pattern_words(batch: Batch) -> Array:
+def pattern_bits(batch: Batch) -> Array:
     """(words, rows) in uint64, with bit j set where column j is missing."""
     planes = np.zeros((-(-batch.p // 8), len(batch)), np.uint8)
     j = 0
     for values, missing, _ in batch.columns:
-        for k, gaps in enumerate(() if missing is None else missing.T, j):
-            planes[k // 8] |= gaps.view(np.uint8) * np.uint8(1 << k % 8)
+        for k, incomplete in enumerate(() if missing is None else missing.T, j):
+            planes[k // 8] |= incomplete.view(np.uint8) * np.uint8(1 << k % 8)
         j += values.shape[1]
     words = np.zeros((-(-batch.p // 64), len(batch), 8), np.uint8)
     for byte, plane in enumerate(planes):
@@ -51,9 +51,9 @@ class Patterns:
         batch = batch.screened()
         keys = [
             Key(f"{self._prefix}{i}", pl.Series(words))
-            for i, words in enumerate(pattern_words(batch))
+            for i, words in enumerate(pattern_bits(batch))
         ]
-        limit = min(MOST_PATTERNS, MOST_PATTERN_VALUES // batch.p**2)
+        limit = min(MAX_PATTERNS, MAX_PATTERN_VALUES // batch.p**2)
         if 2**batch.p > limit:
             distinct = replace(batch, keys=keys).key_frame().unique()
             with self._lock:
@@ -71,6 +71,6 @@ class Patterns:
         ]
         raise TooLargeError(
             f"The rows have more than {limit:,} patterns of missing values, which is the limit at "
-            f"{len(columns):,} columns. Most come from gaps in {listing(worst, 20)}. Leave some of "
-            "those columns out, or drop the rows that lack them."
+            f"{len(columns):,} columns. Most come from missing values in {listing(worst, 20)}. "
+            "Leave some of those columns out, or drop the rows that lack them."
         )

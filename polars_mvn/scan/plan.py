@@ -11,15 +11,15 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from polars_mvn.errors import InputError, InputTypeError, check_choice, listing
-from polars_mvn.scan.sources.base import Chunk, Piece, Pieces, Request, Source, reading
-from polars_mvn.scan.sources.frames import Lazy
+from polars_mvn.sources.base import Chunk, Piece, Pieces, Request, Source, reading
+from polars_mvn.sources.frames import Lazy
 from polars_mvn.state.selection import Chosen, Selection, choose, names_of
 from polars_mvn.state.stored import PANDAS_INDEX
 
 type Missing = Literal["drop", "raise"]
 # Enough values that the Python around each batch costs little, few enough to stay in cache.
 BATCH_VALUES = 1 << 21
-LEAST_ROWS, MOST_ROWS = 1 << 12, 1 << 19
+MIN_ROWS, MAX_ROWS = 1 << 12, 1 << 19
 # Wide rows get longer batches, since each batch's p² values must be merged.
 WIDE_VALUES, WIDE_ROWS = 1 << 23, 1 << 14
 # The width to assume for a List, until its first value shows.
@@ -41,7 +41,7 @@ class Plan:
     """What to take from each chunk.
 
     Attributes:
-        missing: with "keep", only a missing weight makes a gap.
+        missing: with "keep", only a missing weight makes a row incomplete.
         computed: expressions that fill the slots which are not the source's own columns.
         inputs: the columns that `computed` needs, or None unless it works chunk by chunk.
         suspects: text columns left out by default, which may be measurements gone wrong.
@@ -107,7 +107,7 @@ class Plan:
         inputs, wide = set(self.inputs or ()), min(WIDE_VALUES // self.width, WIDE_ROWS)
         return Request(
             columns=tuple(dict.fromkeys(numbers + keys)),
-            rows=min(max(BATCH_VALUES // self.width, wide, LEAST_ROWS), MOST_ROWS),
+            rows=min(max(BATCH_VALUES // self.width, wide, MIN_ROWS), MAX_ROWS),
             coded=frozenset(keys) - set(numbers) - inputs,
             measured=frozenset(numbers) - set(keys) - inputs,
             sampled=self.suspects or (),

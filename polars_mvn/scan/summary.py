@@ -4,14 +4,14 @@ import threading
 from collections.abc import Callable
 from functools import cached_property
 
-from polars_mvn.core.memory import ALWAYS_FITS, available_memory
 from polars_mvn.core.moments import values_per_group
+from polars_mvn.runtime.memory import ALWAYS_FITS, available_memory
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scan.kernels import blas, choice
-from polars_mvn.state.combine import Part, Pile, require_state_memory
+from polars_mvn.scan.engines import choice, numpy_moments
+from polars_mvn.state.combine import MergeBuffer, Part, require_state_memory
 from polars_mvn.state.keys import detached, frame_of, partition
-lazy from polars_mvn.scan.kernels.compiled import Sums
-lazy from polars_mvn.scan.kernels.tables import Unsuited
+lazy from polars_mvn.scan.engines.compiled_moments import CompiledMoments
+lazy from polars_mvn.scan.engines.group_ids import UnsuitedKeysError
 
 # At its peak a scan holds its partial sums, and rows that wait for them, beside the result.
 COPIES = 3
@@ -24,8 +24,8 @@ class Summary:
 
     def __init__(self, *, pooled_only: bool, expected_rows: Callable[[], int | None]) -> None:
         self._pooled_only, self._expected_rows, self._p = pooled_only, expected_rows, 0
-        self._pile, self._starting = Pile(), threading.Lock()
-        self._sums: Sums | None = None
+        self._buffer, self._starting = MergeBuffer(), threading.Lock()
+        self._sums: CompiledMoments | None = None
 
     def add(self, batch: Batch) -> None:
         self._p = batch.p
@@ -38,14 +38,16 @@ class Summary:
             return
         if len(batch) != self._expected_rows():
             keys = frame_of(keys.columns, map(detached, keys))
-        moments = blas.summarise(batch.screened(), order, counts, pooled_only=self._pooled_only)
-        self._require_room(self._pile.add(Part(keys, moments)))
+        moments = numpy_moments.summarise(
+            batch.screened(), order, counts, pooled_only=self._pooled_only
+        )
+        self._require_room(self._buffer.add(Part(keys, moments)))
 
     def finish(self) -> Part | None:
         """The moments, without noise; None if no row came."""
         if self._sums is not None and (part := self._sums.finish()):
-            self._pile.add(part)
-        return self._pile.total()
+            self._buffer.add(part)
+        return self._buffer.total()
 
     @cached_property
     def _available(self) -> int:
@@ -64,10 +66,10 @@ class Summary:
     def _add_compiled(self, batch: Batch) -> bool:
         """False if the batch has keys that only sorting can tell apart."""
         with self._starting:
-            self._sums = self._sums or Sums(batch, pooled_only=self._pooled_only)
+            self._sums = self._sums or CompiledMoments(batch, pooled_only=self._pooled_only)
         try:
             done = self._sums.add(batch, self._require_room)
-        except Unsuited:
+        except UnsuitedKeysError:
             return False
         if done < len(batch):
             self.add(batch.after(done).screened())

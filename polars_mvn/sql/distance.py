@@ -6,17 +6,17 @@ import duckdb
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.laws import Laws
-from polars_mvn.analyses.units import Covariance
-from polars_mvn.core.spread import Shrinkage
+from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.core.status import Status
 from polars_mvn.errors import TooLargeError
 from polars_mvn.model.fit import Fit
+from polars_mvn.scoring.normal import Normal
+from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import split_element
 
 # DuckDB takes seconds to plan an expression of this many products.
-MOST_TERMS = 50_000
+MAX_TERMS = 50_000
 
 
 def mahalanobis_squared(
@@ -29,11 +29,11 @@ def mahalanobis_squared(
     >>> duckdb.sql(f"SELECT round({distance}, 3) FROM iris LIMIT 1").fetchall()
     [(0.449,)]
     """
-    laws = Laws.of("distances", fit._state, covariance, shrinkage, only=to)
-    groups, keys = np.flatnonzero(laws.status == Status.OK), laws.state.keys
-    if (terms := len(groups) * laws.p * (laws.p + 1) // 2) > MOST_TERMS:
+    normal = Normal.of("distances", fit._state, covariance, shrinkage, only=to)
+    groups, keys = np.flatnonzero(normal.status == Status.OK), normal.state.keys
+    if (terms := len(groups) * normal.p * (normal.p + 1) // 2) > MAX_TERMS:
         raise TooLargeError(
-            f"That SQL would have {terms:,} terms, and the limit is {MOST_TERMS:,}. Pick a group "
+            f"That SQL would have {terms:,} terms, and the limit is {MAX_TERMS:,}. Pick a group "
             "with to=, or score in Polars with fit.mahalanobis_squared()."
         )
     columns = [_column(name) for name in fit.columns]
@@ -44,20 +44,20 @@ def mahalanobis_squared(
             f"{_name(key)} IS NOT DISTINCT FROM {_constant(value, keys.schema[key])}"
             for key, value in wanted
         ]
-        cases.append(f"WHEN {' AND '.join(tests) or 'true'} THEN {_distance(laws, g, columns)}")
+        cases.append(f"WHEN {' AND '.join(tests) or 'true'} THEN {_distance(normal, g, columns)}")
     gap = f"coalesce(isnan({_sum([f'abs({column})' for column in columns])}), true)"
     return f"CASE WHEN {gap} THEN NULL {' '.join(cases)} END"
 
 
-def _distance(laws: Laws, g: int, columns: list[str]) -> str:
-    moments = laws.state.moments
+def _distance(normal: Normal, g: int, columns: list[str]) -> str:
+    moments = normal.state.moments
     centred = [
         f"({x} - {m:.17e} - {r:.17e})"
         for x, m, r in zip(columns, moments.mean[g], moments.residual[g], strict=True)
     ]
-    rows = laws.factor.whitener[laws.units[g]]
+    rows = normal.factor.whitener[normal.covariances[g]]
     white = [
-        _sum([f"{rows[i, j]:.17e} * {centred[j]}" for j in range(i + 1)]) for i in range(laws.p)
+        _sum([f"{rows[i, j]:.17e} * {centred[j]}" for j in range(i + 1)]) for i in range(normal.p)
     ]
     # An infinite value can give NaN, which DuckDB orders above infinity.
     return f"least({_sum([f'pow({z}, 2)' for z in white])}, 'inf'::DOUBLE)"

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polars_mvn.analyses import estimates
-from polars_mvn.core import hotelling, likelihood
-from polars_mvn.core.arrays import Array, Floats
+from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.linalg import factorise
 from polars_mvn.core.validity import covariance_fault
 from polars_mvn.errors import InputError, InputTypeError, check_choice
-from polars_mvn.scan.sources.arrow import polars_schema
+from polars_mvn.formulas import hotelling, likelihood
+from polars_mvn.sources.arrow import polars_schema
 from polars_mvn.state.frames import result_frame, stored_name
 from polars_mvn.state.keys import frame_of
 from polars_mvn.state.state import State
@@ -71,7 +71,7 @@ def mvn_log_likelihood(
 ) -> Fields:
     moments = _state(row).moments
     if mean is None:
-        sigma = moments.spread.divided(moments.n).factor()
+        sigma = moments.own_scatter.divided(moments.n).factor()
         return likelihood.log_likelihood(moments, np.zeros_like(moments.mean), sigma)
     if cov is None:
         raise InputTypeError("mvn_log_likelihood takes both mean and cov, or neither.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Floats
+from polars_mvn.arrays import Floats
 from polars_mvn.core.merge import merge_by, merge_windows
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, InputTypeError

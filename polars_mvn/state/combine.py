@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.memory import require_memory
 from polars_mvn.core.merge import absorb_all
 from polars_mvn.core.moments import Moments, values_per_group
 from polars_mvn.errors import InputError, TooLargeError, listing
+from polars_mvn.runtime.memory import require_memory
 from polars_mvn.state.keys import index, unified
 from polars_mvn.state.state import State
 
 # Counts pass through float64, which holds whole numbers exactly up to here.
-MOST_ROWS = 2**53
-# A pile is merged once it has this many parts, or they hold as much as the total so far.
-MOST_PARTS, LEAST_VALUES = 64, 1 << 20
+MAX_ROWS = 2**53
+# A buffer is merged once it has this many parts, or they hold as much as the total so far.
+MAX_PARTS, MIN_VALUES = 64, 1 << 20
 
 
 class Part(NamedTuple):
@@ -27,7 +27,7 @@ class Part(NamedTuple):
     moments: Moments
 
 
-class Pile:
+class MergeBuffer:
     """Parts from any thread, which are merged before they hold much more than their total would."""
 
     def __init__(self) -> None:
@@ -39,12 +39,12 @@ class Pile:
         with self._merging:
             self._parts.append(part)
             total, *rest = (moments.size for _, moments in self._parts)
-            if len(rest) >= MOST_PARTS or sum(rest) >= max(total, LEAST_VALUES):
+            if len(rest) >= MAX_PARTS or sum(rest) >= max(total, MIN_VALUES):
                 self._parts = [combine(self._parts)]
             return len(self._parts[0].moments)
 
     def total(self) -> Part | None:
-        """All that was added, if anything was. It leaves the pile empty."""
+        """All that was added, if anything was. It leaves the buffer empty."""
         parts, self._parts = self._parts, []
         return combine(parts) if parts else None
 
@@ -94,7 +94,7 @@ def require_state_memory(
 
 
 def require_countable(rows: float) -> None:
-    if rows >= MOST_ROWS:
+    if rows >= MAX_ROWS:
         raise TooLargeError(f"The rows or weights add up to {rows:.3g}, and the limit is 2**53.")
 
 

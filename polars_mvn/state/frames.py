@@ -6,8 +6,9 @@ from math import prod
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Ints, each_block
+from polars_mvn.arrays import Array, Ints
 from polars_mvn.core.status import STATUS_NAMES
+from polars_mvn.runtime.blocks import each_block
 from polars_mvn.state.keys import frame_of, rows_of
 
 type Field = Array | pl.Series | str

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Bools, Ints
+from polars_mvn.arrays import Array, Bools, Ints
 from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
 
 # A key's value; or for several keys a tuple of values, or a mapping by key name.

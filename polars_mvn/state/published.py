@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from polars_mvn.core.arrays import diagonal
+from polars_mvn.arrays import diagonal
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.validity import covariance_fault
 from polars_mvn.errors import InputError

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Ints
+from polars_mvn.arrays import Ints
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, NotFoundError, TooFewRowsError, listing
 from polars_mvn.state.keys import describe, rows_of, unnamed

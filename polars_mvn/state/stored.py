@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Bools, Floats, Ints, diagonal
+from polars_mvn.arrays import Bools, Floats, Ints, diagonal
 from polars_mvn.core.merge import merge_by
 from polars_mvn.core.moments import Moments, rounding_noise
 from polars_mvn.core.validity import covariance_fault
 from polars_mvn.errors import FormatError, listing
-from polars_mvn.state.combine import MOST_ROWS
+from polars_mvn.state.combine import MAX_ROWS
 from polars_mvn.state.frames import nested, null_where, result_frame, stored_name, text
 from polars_mvn.state.keys import index, subset
 from polars_mvn.state.state import State
@@ -166,7 +166,7 @@ def _names(lists: pl.Series) -> tuple[str, ...]:
 
 def _counts(series: pl.Series) -> Ints:
     values = series.cast(pl.Float64).to_numpy() if series.dtype.is_numeric() else np.array([-1.0])
-    if not ((values >= 0) & (values < MOST_ROWS) & (values == np.floor(values))).all():
+    if not ((values >= 0) & (values < MAX_ROWS) & (values == np.floor(values))).all():
         raise FormatError(f"{series.name!r} must hold whole numbers that are not negative or null.")
     return values.astype(np.int64)
 

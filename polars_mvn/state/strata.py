@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.arrays import Array, Bools, Floats, Ints, by_length, segment_sum
+from polars_mvn.arrays import Array, Bools, Floats, Ints, by_length
 from polars_mvn.core.linalg import Factor
-from polars_mvn.core.spread import Spread
+from polars_mvn.core.scatter import Scatter
+from polars_mvn.core.segments import segment_sum
 from polars_mvn.core.status import Codes, Status, flag, worst_by
 from polars_mvn.errors import InputError
 from polars_mvn.state.keys import Group, describe, index, matching, subset
@@ -82,12 +83,12 @@ class Strata:
         return np.maximum(self.finite, flag(self.n_groups < 2, Status.TOO_FEW_ROWS))
 
     @cached_property
-    def pooled(self) -> Spread:
+    def pooled(self) -> Scatter:
         """W in each stratum, on n − G degrees of freedom."""
         self.require_independent()
         moments = self.state.moments
         scatter = moments.scatter[None] if moments.pooled_only else self.sum(moments.scatter)
-        return Spread(scatter, self.sum(moments.noise), self.n - self.n_groups)
+        return Scatter(scatter, self.sum(moments.noise), self.n - self.n_groups)
 
     @property
     def pooled_factor(self) -> Factor:

@@ -12,7 +12,7 @@ from tests.support import SIZE, A, B, R, close, experiments, frame, grouped, sam
 MU = [44, 17, 200, 4200]
 
 
-def test_estimates_match_r(kernel, penguins):
+def test_estimates_match_r(engine, penguins):
     fit = mvn.fit(penguins, SIZE, group_by="species")
     assert (fit.n.tolist(), fit.n_dropped.tolist()) == (R["n"], [1, 0, 1])
     close(fit.mean, R["mean"])

@@ -26,7 +26,7 @@ def eigenvalues(matrix):
 
 
 @pytest.mark.parametrize("units", [[1, 1, 1e9, 1], [1e-7, 1e8, 1, 1e4], [1, 1e3, 1e6, 1e9]])
-def test_pca_and_frechet_with_mixed_units(kernel, units):
+def test_pca_and_frechet_with_mixed_units(engine, units):
     a, b = (sample(seed, [12], 4).drop("g").to_numpy() * units for seed in (0, 1))
     close(frame(a).mvn.fit().pca()["eigenvalue"], np.array(eigenvalues(scatter(a) / 11), float))
     # The largest column is shared, so that the distance comes from the others.

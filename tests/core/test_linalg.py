@@ -7,7 +7,7 @@ from tests.support import close
 
 
 @pytest.mark.parametrize("p", [2, 9, 40])
-def test_each_matrix_succeeds_or_fails_by_itself(kernel, p):
+def test_each_matrix_succeeds_or_fails_by_itself(engine, p):
     x = np.random.default_rng(p).normal(size=(4, 3 * p, p)) * np.geomspace(1e-8, 1e8, p)
     x[1, :, -1] = 3 * x[1, :, 0]
     x[2, 0, 0] = np.nan

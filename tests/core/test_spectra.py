@@ -4,11 +4,11 @@ import mpmath
 import numpy as np
 import pytest
 
-from polars_mvn.core import jacobi
+from polars_mvn.compiled import jacobi
 from polars_mvn.core.spectra import aligned_gap, eigenvectors
 from tests.support import close
 
-pytestmark = pytest.mark.usefixtures("kernel")
+pytestmark = pytest.mark.usefixtures("engine")
 
 
 def scatters(seed, count, rows, units):
@@ -63,7 +63,7 @@ def test_the_aligned_gap_is_the_least_over_rotations(monkeypatch, shared, sweeps
     first, second = rng.normal(size=(21, 6, 6)), rng.normal(size=(1 if shared else 21, 6, 6))
     nuclear = np.linalg.svd(first @ second.swapaxes(1, 2), compute_uv=False).sum(axis=1)
     expected = (first**2 + second**2).sum(axis=(1, 2)) - 2 * nuclear
-    monkeypatch.setattr(jacobi, "MOST_SWEEPS", sweeps)
+    monkeypatch.setattr(jacobi, "MAX_SWEEPS", sweeps)
     close(aligned_gap(first, second), expected, 1e-12)
 
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from polars_mvn.core.multiplicity import adjusted
 from polars_mvn.core.tails import chi2_tail, f_critical, f_tail, t_critical
+from polars_mvn.formulas.multiplicity import adjusted
 from tests.support import close
 
 

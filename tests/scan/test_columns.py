@@ -9,7 +9,7 @@ import pytest
 import polars_mvn as mvn
 from tests.support import SIZE, A, B, assert_same_fit, assert_scatter, close, frame, grouped, sample
 
-pytestmark = pytest.mark.usefixtures("kernel")
+pytestmark = pytest.mark.usefixtures("engine")
 
 
 def test_a_large_offset_leaves_the_scatter_unchanged():

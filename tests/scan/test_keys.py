@@ -38,7 +38,7 @@ KEYS = [
 @pytest.mark.parametrize("values", KEYS, ids=lambda values: str(values.dtype))
 @pytest.mark.parametrize("keys", [["key"], ["half", "key", "third"]], ids=len)
 @pytest.mark.parametrize("through", ["frame", "file"])
-def test_groups_are_those_of_polars(kernel, batch_rows, tmp_path, values, keys, through):
+def test_groups_are_those_of_polars(engine, batch_rows, tmp_path, values, keys, through):
     batch_rows(37)
     data = sample(0, [60, 70, 80, 90], 2)
     data = data.with_columns(
@@ -96,7 +96,7 @@ def test_selectors_pass_over_keys_and_weights():
 @pytest.mark.parametrize(
     "name", ["*", "^a$", "a.b", 'say "hi"; --', "select", "名前", "", "index", "0"]
 )
-def test_names_stay_names(kernel, tmp_path, name):
+def test_names_stay_names(engine, tmp_path, name):
     plain = sample(0, [20, 30], 2).with_columns(pl.col("g").cast(pl.String), a=1.0)
     plain = plain.with_columns(
         (pl.col("x") * 99).cast(pl.UInt64, strict=False).fill_null(0).shift()
@@ -136,7 +136,7 @@ def test_names_stay_names(kernel, tmp_path, name):
 
 @pytest.mark.parametrize("low", [0, -(2**63), 2**63 - 3000])
 @pytest.mark.parametrize("order", ["rising", "falling", "random", "with strays and nulls"])
-def test_close_integer_keys_are_told_apart_in_any_order(kernel, batch_rows, low, order):
+def test_close_integer_keys_are_told_apart_in_any_order(engine, batch_rows, low, order):
     batch_rows(211)
     rng = np.random.default_rng(0)
     keys = np.repeat(low + np.arange(3000), 3)
@@ -159,7 +159,7 @@ def test_close_integer_keys_are_told_apart_in_any_order(kernel, batch_rows, low,
 
 
 @pytest.mark.parametrize("nulls", [False, True])
-def test_long_texts_that_share_their_bytes_are_grouped_by_value(kernel, nulls):
+def test_long_texts_that_share_their_bytes_are_grouped_by_value(engine, nulls):
     rng, rows = np.random.default_rng(1), 20_000
     # Each text is stored twice, so equal values do not all have equal views.
     names = pl.Series([f"a key that is not short {i % 30}" for i in range(60)] + ["short"])
@@ -173,7 +173,7 @@ def test_long_texts_that_share_their_bytes_are_grouped_by_value(kernel, nulls):
     assert np.abs(fit.mean[:, 0] - expected["x"].to_numpy()).max() < 1e-14
 
 
-def test_a_code_outside_its_dictionary_is_refused(kernel):
+def test_a_code_outside_its_dictionary_is_refused(engine):
     key = pa.DictionaryArray.from_arrays(pa.array([0, 7, 1], pa.int8()), ["a", "b"], safe=False)
     with pytest.raises(mvn.ReadError, match=r"key 'g'.*code that its dictionary lacks"):
         mvn.fit(pa.table({"g": key, "x": [1.0, 2, 3]}), group_by="g")

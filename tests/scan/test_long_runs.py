@@ -21,8 +21,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import polars_mvn as mvn
-from polars_mvn.core import memory
-from polars_mvn.scan import progress, summary
+from polars_mvn.runtime import memory, progress
+from polars_mvn.scan import summary
 from tests.support import ROOT, assert_same_fit, frame, sample
 
 
@@ -100,7 +100,7 @@ def test_an_error_leaves_no_file_open(batch_rows, tmp_path, row_group):
     assert settings() == before
 
 
-def test_concurrent_fits_are_right_and_restore_blas(kernel, batch_rows):
+def test_concurrent_fits_are_right_and_restore_blas(engine, batch_rows):
     frames = [sample(seed, [900, 700, 20], 2 + seed) for seed in range(8)]
     expected = [mvn.fit(data, group_by="g") for data in frames]
     batch_rows(64)
@@ -140,7 +140,7 @@ def test_the_bar_shows_in_a_terminal_once_a_run_is_long(
     assert threading.active_count() == threads
 
 
-def test_a_state_too_large_for_memory_is_refused(kernel, monkeypatch):
+def test_a_state_too_large_for_memory_is_refused(engine, monkeypatch):
     for module in (memory, summary):
         monkeypatch.setattr(module, "available_memory", lambda: 10**9)
     data = pl.DataFrame({"e": np.ones((3000, 500), np.float32), "g": np.arange(3000)})
@@ -184,11 +184,11 @@ def test_it_compiles_where_no_cache_can_be_written(tmp_path):
         ROOT / "polars_mvn", tmp_path / "polars_mvn", ignore=shutil.ignore_patterns("__pycache__")
     )
     # Files where the folders would go stop even a user whom permissions do not.
-    (tmp_path / "polars_mvn/scan/kernels/__pycache__").touch()
+    (tmp_path / "polars_mvn/compiled/__pycache__").touch()
     (blocked := tmp_path / "home").touch()
     code = """
 import sys, numpy as np, polars as pl, polars_mvn as mvn
-from polars_mvn.jit import ledger
+from polars_mvn.runtime import engine as ledger
 ledger.LEDGER.lost = float("inf")
 print(mvn.fit(pl.DataFrame({"x": np.arange(100_001.0)})).mean[0], "numba" in sys.modules)
 """

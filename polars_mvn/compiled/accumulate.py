@@ -1,0 +1,250 @@
+"""The product loop: hold rows in a buffer, sort them by group, and add each group's runs."""
+
+from typing import Any
+
+import numpy as np
+
+from polars_mvn.arrays import Array, Bools, Floats, Ints
+from polars_mvn.compiled.compiler import kernel
+from polars_mvn.compiled.pointers import (
+    Pointer,
+    add_to,
+    load,
+    offset,
+    pointer,
+    prefetch,
+    row_of,
+    store,
+)
+from polars_mvn.compiled.records import DEPTH, HEADER, LIMIT, TURNS, N, limit_after, move_origin
+from polars_mvn.compiled.row_buffer import fill, fill_rows, row_stride
+from polars_mvn.compiled.simd import LANES, add, multiply, multiply_add, splat, subtract, turns
+from polars_mvn.compiled.sorting import (
+    BOUNDS,
+    IDS,
+    ORDER,
+    PRESENT,
+    ROWS_AHEAD,
+    WORKSPACE,
+    fetch_ahead,
+    sort_block,
+)
+from polars_mvn.compiled.tiles import MAX_TILES, TILE, add_tiles
+
+# A cursor has the batch's next row; the rows in the buffer, and how many make a block; the groups
+# of the last block sorted, and how many of those have been added.
+START, HELD, BLOCK, SORTED, ADDED = range(CURSOR := 5)
+# Strips are this much longer than a run, so that they do not all compete for the same cache sets.
+STAGGER = 8
+
+
+@kernel()
+def _centre(
+    record: Pointer,
+    width: int,
+    buffer: Pointer,
+    order: Pointer,
+    count: int,
+    weights: Pointer,
+    weighted: bool,
+    strips: Pointer,
+    pitch: int,
+    products: Pointer,
+) -> None:
+    """Put rows, less the origin and times √w, in a strip for each four columns. On the way, add
+    them to the sums and to the products inside each four.
+    """
+    for j in range(0, width, LANES):
+        origin, strip = load(record, HEADER + j), offset(strips, j // LANES * pitch)
+        total = squares = near = far = total2 = squares2 = near2 = far2 = splat(0.0)
+        for i in range(count):
+            prefetch(buffer, order[i + ROWS_AHEAD] * row_stride(width) + j)
+            x = share = subtract(load(buffer, order[i] * row_stride(width) + j), origin)
+            if weighted:
+                share = multiply(splat(weights[order[i]]), x)
+                x = multiply(splat(np.sqrt(weights[order[i]])), x)
+            store(strip, LANES * i, x)
+            once, twice = turns(x)
+            # Two of each sum take turns, so that no addition waits for the one before.
+            total, total2 = total2, add(total, share)
+            squares, squares2 = squares2, multiply_add(x, x, squares)
+            near, near2 = near2, multiply_add(x, once, near)
+            far, far2 = far2, multiply_add(x, twice, far)
+        add_to(record, HEADER + width + j, add(total, total2))
+        add_to(products, TURNS * j, add(squares, squares2))
+        add_to(products, TURNS * j + LANES, add(near, near2))
+        add_to(products, TURNS * j + 2 * LANES, add(far, far2))
+
+
+@kernel()
+def _add_tiles(strips: Pointer, pitch: int, count: int, width: int, products: Pointer) -> None:
+    fours, out = width // LANES, offset(products, TURNS * width)
+    for j in range(0, fours, MAX_TILES):
+        for i in range(j + 1, fours):
+            tiles = min(MAX_TILES, i - j)
+            add_tiles(
+                tiles, offset(strips, i * pitch), offset(strips, j * pitch), pitch, count, out
+            )
+            out = offset(out, tiles * TILE)
+
+
+@kernel()
+def _add_groups(
+    k: int,
+    last: int,
+    records: Pointer,
+    size: int,
+    pooled: Floats,
+    pairs: Array,
+    strips: Floats,
+    step: Pointer,
+    weights: Floats,
+    work: Array,
+    buffer: Pointer,
+) -> float:
+    """Add a sorted block's groups, from its k-th until its `last`. Returns the greatest depth."""
+    fours, pitch = strips.shape
+    width, run = LANES * fours, (pitch - STAGGER) // LANES
+    order, present, bounds = row_of(work, ORDER), row_of(work, PRESENT), row_of(work, BOUNDS)
+    w, weighted, shared, deepest = pointer(weights), len(weights) > 0, pooled.shape[1] > 0, 0.0
+    first: Any = np.int64(bounds[k])
+    used: Any = np.int64(0)
+    count: Any
+    while k < last:
+        fetch_ahead(records, size, present, k, last)
+        record, end, rows = offset(records, present[k] * size), bounds[k + 1], offset(order, first)
+        products = pointer(pooled) if shared else offset(record, HEADER + 2 * width)
+        n, weight = record[N], w[rows[0]] if weighted else 1.0
+        if n + weight > record[LIMIT]:
+            row = offset(buffer, rows[0] * row_stride(width))
+            to_row = n == 0 or n + weight > limit_after(n)
+            record[LIMIT] = limit_after(weight if to_row else n)
+            if n:
+                move_origin(record, width, row, to_row, products, pairs, step)
+            else:
+                for j in range(0, width, LANES):
+                    store(record, HEADER + j, load(row, j))
+        most = min(end - first, run - used)
+        if weighted:
+            count, n = 1, n + weight
+            while count < most and n + w[rows[count]] <= record[LIMIT]:
+                count, n = count + 1, n + w[rows[count]]
+        else:
+            count = min(most, np.int64(record[LIMIT] - n))
+            n += count
+        free = offset(pointer(strips), LANES * used)
+        _centre(record, width, buffer, rows, count, w, weighted, free, pitch, products)
+        record[N], record[DEPTH] = n, record[DEPTH] + 1
+        deepest = record[DEPTH] if record[DEPTH] > deepest else deepest
+        first, used = first + count, used + count
+        k += first == end
+        if used == run or k == last or not shared:
+            _add_tiles(pointer(strips), pitch, used, width, products)
+            used = 0
+            for j in range(0, pooled.shape[1], LANES):
+                add_to(row_of(pooled, 1), j, load(products, j))
+                store(products, j, splat(0.0))
+    return deepest
+
+
+@kernel()
+def _drop_incomplete(
+    ids: Pointer,
+    incomplete: Pointer,
+    count: int,
+    weights: Pointer,
+    weighted: bool,
+    dropped: Pointer,
+    listed: Pointer,
+) -> None:
+    # Listed without a branch, since missing values fall at random.
+    lost = 0
+    for i in range(count):
+        listed[lost] = i
+        lost += incomplete[i]
+    for k in range(lost):
+        i = listed[k]
+        dropped[ids[i]] += weights[i] if weighted else 1.0
+        ids[i] = -1
+
+
+@kernel(
+    "int64[2] boolean const:int32[1] const:uint8[1] const:float64[1] int64[1] float64[2] int64 "
+    f"float64[2] float64[1] int32[2] float64[2] float64[1] float64[1] {WORKSPACE}"
+)
+def accumulate(
+    layout: Ints,
+    unscreened: bool,
+    ids: Array,
+    incomplete: Bools,
+    weights: Floats,
+    cursor: Ints,
+    records: Floats,
+    base: int,
+    pooled: Floats,
+    dropped: Floats,
+    pairs: Array,
+    strips: Floats,
+    step: Floats,
+    held_weights: Floats,
+    tally: Array,
+    work: Array,
+    spare: Floats,
+    buffer: Floats,
+) -> float:
+    """Take in rows, and add each full block to the `records`, which start at the group `base`.
+
+    It moves the `cursor` on, and stops when the rows end; or at a group past the records; or, if
+    `unscreened`, before a doubtful value. Unless `base` is zero, it only adds a block that is
+    sorted already. Returns the greatest depth.
+
+    `incomplete` and `weights` may be empty. Unless `pooled` is, its second row gets all the
+    products, and its first holds those of each run.
+    """
+    width, deepest, at, size = len(layout), 0.0, pointer(cursor), records.shape[1]
+    table, rows, present = (
+        offset(pointer(records), -base * size),
+        pointer(buffer),
+        row_of(work, PRESENT),
+    )
+    while True:
+        last = at[ADDED]
+        while last < at[SORTED] and present[last] < base + len(records):
+            last += 1
+        depth = _add_groups(
+            at[ADDED],
+            last,
+            table,
+            size,
+            pooled,
+            pairs,
+            strips,
+            pointer(step),
+            held_weights,
+            work,
+            rows,
+        )
+        at[ADDED], deepest = last, depth if depth > deepest else deepest
+        if last < at[SORTED] or base:
+            return deepest
+        start, held = at[START], at[HELD]
+        if held >= at[BLOCK]:
+            at[SORTED], at[ADDED], at[HELD] = sort_block(held, pointer(tally), work), 0, 0
+            continue
+        count = min(min(at[BLOCK] - held, len(ids) - start), fill_rows(width))
+        free = offset(rows, held * row_stride(width))
+        if not count or (
+            fill(pointer(layout), width, start, count, pointer(spare), free) and unscreened
+        ):
+            return deepest
+        own, w = offset(row_of(work, IDS), held), offset(pointer(weights), start)
+        for i in range(count):
+            own[i] = pointer(ids)[start + i]
+        for i in range(count if len(weights) else 0):
+            pointer(held_weights)[held + i] = w[i]
+        if len(incomplete):
+            lacking = offset(pointer(incomplete), start)
+            _drop_incomplete(
+                own, lacking, count, w, len(weights) > 0, pointer(dropped), row_of(work, ORDER)
+            )
+        at[START], at[HELD] = start + count, held + count

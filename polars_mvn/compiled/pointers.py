@@ -1,0 +1,174 @@
+"""Reaching memory from a kernel: pointers, vectors, prefetch, and columns of any dtype.
+
+A pointer indexes its array as if that were flat, with no bounds check and no negative indices.
+Unlike an array it has no reference count, so it costs nothing to hand to another function.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from polars_mvn.compiled.simd import (
+    INT32,
+    INT64,
+    LANES,
+    VECTOR,
+    emit_call,
+    emit_shuffle,
+    emit_switch,
+    lanes,
+)
+
+# A value of the type `CPointer`, which exists only inside kernels.
+type Pointer = Any
+BYTE = ir.IntType(8)
+# The dtypes that `read` takes, alternately of eight bytes and four.
+KINDS = [np.dtype(kind) for kind in (np.float64, np.float32, np.int64, np.int32)]
+
+
+def emit_vector_at(builder: Any, start: Any, at: Any, kind: Any = VECTOR) -> Any:
+    return builder.bitcast(builder.gep(start, [at]), kind.as_pointer())
+
+
+def emit_prefetch(builder: Any, start: Any, at: Any) -> None:
+    address = emit_vector_at(builder, start, at, BYTE)
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *map(INT32, (0, 3, 1))])
+
+
+def _pointer(_: Any, array: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), code
+
+
+def _row_of(_: Any, matrix: Any, row: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, args[0])
+        return builder.gep(
+            array.data, [builder.mul(args[1], builder.extract_value(array.shape, 1))]
+        )
+
+    return types.CPointer(matrix.dtype)(matrix, types.int64), code
+
+
+def _offset(_: Any, start: Any, at: Any) -> Any:
+    return start(start, types.int64), lambda _, builder, __, args: builder.gep(args[0], args[1:])
+
+
+def _load(_: Any, start: Any, at: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(emit_vector_at(builder, *args), align=8)
+
+    return lanes(start, types.int64), code
+
+
+def _store(_: Any, start: Any, at: Any, value: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], emit_vector_at(builder, *args[:2]), align=8)
+
+    return types.void(start, types.int64, lanes), code
+
+
+def _add_to(_: Any, start: Any, at: Any, value: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        place = emit_vector_at(builder, *args[:2])
+        builder.store(builder.fadd(builder.load(place, align=8), args[2]), place, align=8)
+
+    return types.void(start, types.int64, lanes), code
+
+
+def _acquire(_: Any, start: Any, at: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(builder.gep(args[0], args[1:]), "acquire", 8)
+
+    return types.int64(start, types.int64), code
+
+
+def _release(_: Any, start: Any, at: Any, value: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store_atomic(args[2], builder.gep(args[0], args[1:2]), "release", 8)
+
+    return types.void(start, types.int64, types.int64), code
+
+
+def _prefetch(_: Any, start: Any, at: Any) -> Any:
+    return types.void(start, types.int64), lambda _, builder, __, args: emit_prefetch(
+        builder, *args
+    )
+
+
+def _floats_at(_: Any, address: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], ir.DoubleType().as_pointer())
+
+    return types.CPointer(types.float64)(types.int64), code
+
+
+def emit_across(builder: Any, *starts: Any) -> list[Any]:
+    half, rows = ir.VectorType(ir.DoubleType(), 2), []
+    for at in map(INT64, (0, 2)):
+        a, b, c, d = (builder.load(emit_vector_at(builder, x, at, half), align=1) for x in starts)
+        pair = emit_shuffle(builder, a, c, 0, 1, 2, 3), emit_shuffle(builder, b, d, 0, 1, 2, 3)
+        rows += [emit_shuffle(builder, *pair, k, k + 4, k + 2, k + 6) for k in (0, 1)]
+    return rows
+
+
+def _address_of(_: Any, start: Any) -> Any:
+    return types.int64(start), lambda _, builder, __, args: builder.ptrtoint(args[0], INT64)
+
+
+def _load_across(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_tuple(builder, signature.return_type, emit_across(builder, *args))
+
+    return types.UniTuple(lanes, LANES)(a, b, c, d), code
+
+
+def _emit_float64(builder: Any, value: Any, dtype: np.dtype[Any], result: Any) -> Any:
+    if dtype != np.int64 or result != VECTOR:
+        return (builder.fpext if dtype.kind == "f" else builder.sitofp)(value, result)
+    # AVX2 cannot convert these. Each half is set into the fraction of a large float instead.
+    words = value.type
+    low = builder.or_(builder.and_(value, words(2**32 - 1)), words(0x433 << 52))
+    high = builder.xor(builder.lshr(value, words(32)), words(0x453 << 52 | 1 << 31))
+    upper = builder.fsub(builder.bitcast(high, VECTOR), VECTOR(2.0**84 + 2.0**63 + 2.0**52))
+    return builder.fadd(upper, builder.bitcast(low, VECTOR))
+
+
+def _reader(count: int) -> Any:
+    """The intrinsic that reads `count` values as float64."""
+
+    def read(_: Any, address: Any, kind: Any, at: Any) -> Any:
+        def shaped(scalar: Any) -> Any:
+            return ir.VectorType(scalar, count) if count > 1 else scalar
+
+        def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            def emit(number: int) -> Any:
+                scalar = (ir.DoubleType(), ir.FloatType(), INT64, INT32)[number]
+                start = builder.inttoptr(args[0], scalar.as_pointer())
+                value = builder.load(
+                    emit_vector_at(builder, start, args[2], shaped(scalar)), align=1
+                )
+                return _emit_float64(builder, value, KINDS[number], shaped(ir.DoubleType()))
+
+            return emit_switch(builder, args[1], range(len(KINDS)), emit)
+
+        return (lanes if count > 1 else types.float64)(*[types.int64] * 3), code
+
+    return intrinsic(read)
+
+
+# These give pointers: to an array, to a row of a matrix, at an integer address, and further on.
+pointer, row_of, floats_at, offset = map(intrinsic, (_pointer, _row_of, _floats_at, _offset))
+address_of = intrinsic(_address_of)
+load, store, add_to, prefetch = map(intrinsic, (_load, _store, _add_to, _prefetch))
+# A thread that acquires the int64 which another released also sees all that it wrote before.
+acquire, release = map(intrinsic, (_acquire, _release))
+# read(address, kind, i) is element i of the `KINDS[kind]` at an integer address.
+read, read_vector = _reader(1), _reader(LANES)
+# load_across(a, b, c, d) is four vectors, of which the i-th has a[i], b[i], c[i] and d[i].
+load_across = intrinsic(_load_across)

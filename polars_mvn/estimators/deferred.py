@@ -1,0 +1,38 @@
+"""A scan as a node of a lazy query."""
+
+import polars as pl
+
+from polars_mvn.core.moments import Moments
+from polars_mvn.estimators.plain import checked, scan
+from polars_mvn.scan.batcher import Batcher
+from polars_mvn.scan.plan import Plan, element_count
+from polars_mvn.sources.base import Source
+from polars_mvn.state.keys import conformed
+from polars_mvn.state.state import State
+from polars_mvn.state.stored import to_stats
+
+
+def deferred_stats(
+    source: Source, plan: Plan, *, pooled_only: bool, progress: bool | None
+) -> pl.LazyFrame:
+    """The frame of `to_stats`, with its schema known before any row is read."""
+    keys = pl.DataFrame(schema={key.name: key.dtype for key in plan.keys})
+    widths = [element_count(column.dtype) for column in plan.measured]
+    p = sum(width or 1 for width in widths)
+    empty = Moments.zeros(0, p, pooled_only=pooled_only and bool(plan.keys))
+    schema = to_stats(State(keys, ("",), empty)).schema
+    if None in widths:
+        # Only its rows tell a List's length, so the statistics are Lists too.
+        schema = pl.Schema({k: v if k in keys.columns else _as_lists(v) for k, v in schema.items()})
+
+    def run() -> pl.DataFrame:
+        stats = to_stats(
+            checked(scan(source, Batcher(plan), pooled_only=pooled_only, progress=progress))
+        )
+        return conformed(stats, schema)
+
+    return pl.defer(run, schema=schema)
+
+
+def _as_lists(dtype: pl.DataType) -> pl.DataType:
+    return pl.List(_as_lists(dtype.inner)) if isinstance(dtype, pl.Array) else dtype  # type: ignore[arg-type]

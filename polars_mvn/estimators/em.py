@@ -1,0 +1,153 @@
+"""The MLE from incomplete rows: one scan by group and pattern, then EM on those summaries."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polars_mvn.arrays import Floats, Ints, diagonal, outer, two_sum
+from polars_mvn.core.moments import Moments
+from polars_mvn.core.scatter import Scatter
+from polars_mvn.core.segments import segment_sum
+from polars_mvn.core.status import Codes, Status, flag
+from polars_mvn.errors import InputError, NotConvergedError, SingularError, TooFewRowsError, listing
+from polars_mvn.estimators.plain import require_rows, scan
+from polars_mvn.formulas import em
+from polars_mvn.scan.batcher import Batcher
+from polars_mvn.scan.patterns import Patterns, observed_in
+from polars_mvn.scan.plan import Plan
+from polars_mvn.sources.base import Source
+from polars_mvn.state.keys import index, subset
+from polars_mvn.state.refusals import describe_singular, refuse
+from polars_mvn.state.state import State
+
+
+@dataclass(frozen=True)
+class Completed:
+    """What EM found.
+
+    Attributes:
+        state: the moments that complete rows are expected to have. They are not Wishart.
+        cells: the summaries by pattern, without the pattern in which nothing is observed.
+    """
+
+    state: State
+    cells: em.Cells
+    log_likelihood: Floats
+    little: Floats
+    iterations: Ints
+    status: Codes
+
+
+def fit_em(
+    source: Source, plan: Plan, tolerance: float, max_iterations: int, progress: bool | None
+) -> Completed:
+    if not (tolerance > 0 and max_iterations >= 1):
+        raise InputError(
+            f"tolerance and max_iterations must be positive; got {tolerance!r} and "
+            f"{max_iterations!r}."
+        )
+    batcher = Batcher(replace(plan, missing="keep"))
+    by_pattern = require_rows(
+        scan(source, batcher, pooled_only=False, progress=progress, prepare=Patterns(batcher).keyed)
+    )
+    names = [key.name for key in plan.keys]
+    with np.errstate(all="ignore"):
+        start, cells = _cells(by_pattern, names)
+        size, n, p = len(start), start.moments.n, start.moments.p
+        together = segment_sum(
+            outer(cells.observed * cells.n[:, None], cells.observed * 1.0), cells.group, size
+        )
+        counts, variance = diagonal(together), diagonal(start.moments.scatter)
+        status = np.maximum.reduce(
+            [
+                start.moments.usable(p + 1),
+                flag((together == 0).any(axis=(1, 2)), Status.NOT_IDENTIFIED),
+            ]
+        )
+        noise = start.moments.noise / counts
+        found = em.solve(cells, variance / counts, noise, status, tolerance, int(max_iterations))
+        mean, residual = two_sum(start.moments.mean, start.moments.residual + found.mean)
+        moments = replace(
+            start.moments,
+            mean=mean,
+            residual=residual,
+            noise=noise * n[:, None],
+            scatter=found.cov * n[:, None, None],
+        )
+    result = Completed(
+        replace(start, moments=moments),
+        cells,
+        found.log_likelihood,
+        found.little,
+        found.iterations,
+        found.status,
+    )
+    if found.status.all():
+        _refuse(result, start, together)
+    return result
+
+
+def _cells(by_pattern: State, names: list[str]) -> tuple[State, em.Cells]:
+    """Each column's own moments from the rows that have it, and the cells about those means."""
+    moments, p = by_pattern.moments, len(by_pattern.columns)
+    keys, group = index(subset(by_pattern.keys, names), len(by_pattern))
+    size = keys.height if names else 1
+    words = np.column_stack([key.to_numpy() for key in by_pattern.keys.get_columns()[len(names) :]])
+    observed = observed_in(words, p) & (moments.n > 0)[:, None]
+    used, weight = observed.any(axis=1), observed * moments.n[:, None]
+
+    origin = np.zeros((size, p))
+    rows, columns = np.nonzero(observed)
+    origin[group[rows], columns] = moments.mean[rows, columns]
+    offset = np.where(observed, moments.offset_from(origin[group]), 0)
+    shift = segment_sum(offset * weight, group, size) / np.maximum(
+        segment_sum(weight, group, size), 1
+    )
+    offset = np.where(observed, offset - shift[group], 0)
+    scatter = np.where(observed[:, :, None] & observed[:, None, :], moments.scatter, 0)
+    own = np.zeros((size, p, p))
+    diagonal(own)[...] = segment_sum(diagonal(scatter) + weight * offset**2, group, size)
+    mean, residual = two_sum(origin, shift)
+    start = Moments(
+        n=segment_sum(moments.n * used, group, size),
+        dropped=segment_sum(moments.dropped + moments.n * ~used, group, size),
+        mean=mean,
+        residual=residual,
+        noise=segment_sum(np.where(observed, moments.noise, 0), group, size),
+        scatter=own,
+    )
+    cells = em.Cells(group[used], moments.n[used], observed[used], offset[used], scatter[used])
+    return State(keys, by_pattern.columns, start), cells
+
+
+def _refuse(result: Completed, start: State, together: Floats) -> None:
+    state, g = result.state, int(np.argmax(result.status != Status.TOO_FEW_ROWS))
+    status, label, columns = Status(result.status[g]), state.label(g), state.columns
+    if status == Status.NOT_CONVERGED:
+        raise NotConvergedError(
+            f"EM did not converge for {label} in {result.iterations[g]:,} iterations. Raise "
+            "max_iterations=, or leave out columns that are rarely observed together."
+        )
+    if status == Status.NOT_IDENTIFIED:
+        if never := [columns[j] for j in np.flatnonzero(diagonal(together[g]) == 0)]:
+            raise TooFewRowsError(
+                f"In {label}, no row has a value for {listing(never)}. Leave that out."
+            )
+        pairs = [(columns[i], columns[j]) for i, j in np.argwhere(np.triu(together[g] == 0))]
+        raise TooFewRowsError(
+            f"The covariance of {label} is not identified: the columns {listing(pairs, 6)} are "
+            "never observed together. Leave one of each pair out."
+        )
+    if status == Status.SINGULAR:
+        scatter = Scatter(
+            state.moments.scatter[[g]], state.moments.noise[[g]], state.moments.n[[g]]
+        )
+        rarest = int(together[g].min())
+        hint = f" Or gather more: two of the columns share only {rarest} rows." * (
+            rarest <= len(columns)
+        )
+        raise SingularError(
+            f"The likelihood of {label} has no maximum: it grows without bound towards "
+            f"{describe_singular(columns, scatter)}{hint}"
+        )
+    refuse("Cannot estimate by EM", start, status, np.array([g]), label)

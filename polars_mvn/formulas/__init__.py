@@ -1,0 +1,1 @@
+"""Textbook statistics on stacked arrays: moments in, a typed result out."""

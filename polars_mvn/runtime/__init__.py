@@ -1,0 +1,1 @@
+"""Threads, the memory budget, progress, and the choice between NumPy and compiled code."""

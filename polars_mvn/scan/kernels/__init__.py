@@ -1,1 +1,0 @@
-"""Two ways to summarise a batch: NumPy with BLAS, and loops compiled by Numba."""

@@ -1,0 +1,1 @@
+"""Fitted normal distributions, and the expressions that score rows against them."""

@@ -1,0 +1,148 @@
+"""Expressions that score each row against a group."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.arrays import Array, diagonal
+from polars_mvn.core.scatter import Shrinkage
+from polars_mvn.core.status import answered
+from polars_mvn.errors import InputError, check_choice, check_probability
+from polars_mvn.formulas import outliers
+from polars_mvn.formulas.likelihood import normal_log_likelihood
+from polars_mvn.formulas.outliers import RowKind
+from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.scan.batch import Batch
+from polars_mvn.scan.lookup import Lookup
+from polars_mvn.scoring.classification import Classifier
+from polars_mvn.scoring.expression import row_expression
+from polars_mvn.scoring.normal import Normal
+from polars_mvn.scoring.squares import SquaredProjection
+from polars_mvn.state.covariance_set import Covariance
+from polars_mvn.state.frames import floats, result_frame, struct_of
+from polars_mvn.state.keys import Group
+from polars_mvn.state.refusals import require_group
+from polars_mvn.state.state import State
+
+NEAREST = "nearest"
+
+
+def mahalanobis_squared(
+    state: State, to: Group, covariance: Covariance, shrinkage: Shrinkage
+) -> pl.Expr:
+    normal = _normal("distances", state, to, covariance, shrinkage)
+    return _scores(
+        "mahalanobis_squared", normal, to, lambda batch, ids: floats(normal.distances(batch, ids))
+    )
+
+
+def log_density(
+    state: State, to: Group, covariance: Covariance, shrinkage: Shrinkage, ddof: int
+) -> pl.Expr:
+    normal = _normal("densities", state, to, covariance, shrinkage, ddof)
+
+    def compute(batch: Batch, ids: Array) -> pl.Series:
+        return floats(
+            normal_log_likelihood(
+                1, normal.p, _of(normal.log_det, ids), normal.distances(batch, ids)
+            )
+        )
+
+    return _scores("log_density", normal, to, compute)
+
+
+def outlier_p_value(state: State, rows: RowKind, to: Group, covariance: Covariance) -> pl.Expr:
+    if rows == "fitted" and to is not None:
+        raise InputError(
+            "A fitted row can only be tested in its own group, so rows='fitted' takes no to=."
+        )
+    normal = _calibrated(_normal("outlier p-values", state, to, covariance), rows)
+
+    def compute(batch: Batch, ids: Array) -> pl.Series:
+        n, dof = _of(normal.state.moments.n, ids), _of(normal.dof, ids)
+        return floats(
+            outliers.outlier_p_value(normal.distances(batch, ids), normal.p, n, dof, rows)
+        )
+
+    return _scores("outlier_p_value", normal, to, compute)
+
+
+def control_limit(
+    state: State, alpha: float, rows: RowKind, covariance: Covariance
+) -> pl.DataFrame:
+    check_probability("alpha", alpha)
+    normal, n = _calibrated(Normal.of("control limits", state, covariance), rows), state.moments.n
+    with np.errstate(all="ignore"):
+        limit = outliers.control_limit(alpha, normal.p, n, normal.dof, rows)
+    return result_frame(
+        state.keys, {"n": n, "method": rows, **answered(normal.status, upper=limit)}
+    )
+
+
+def contributions(state: State, to: Group, covariance: Covariance, shrinkage: Shrinkage) -> pl.Expr:
+    normal = _normal("contributions", state, to, covariance, shrinkage)
+
+    def standardised(rows: slice) -> dict[str, Array]:
+        # Row j of the precision, so scaled, gives x_j's residual on the rest over its deviation.
+        precision = normal.factor.take(rows).inverse()
+        return {"matrix": precision / np.sqrt(diagonal(precision))[:, :, None]}
+
+    matrices = blockwise(standardised, len(normal.factor.status), normal.p**2)["matrix"]
+    residuals = SquaredProjection(normal.state.moments, matrices, summed=False)
+
+    def compute(batch: Batch, ids: Array) -> pl.Series:
+        return struct_of(state.columns, residuals.squares(batch, ids), ids < 0)
+
+    return _scores(
+        "contributions", normal, to, compute, pl.Struct(dict.fromkeys(state.columns, pl.Float64))
+    )
+
+
+def _normal(
+    what: str,
+    state: State,
+    to: Group,
+    covariance: Covariance,
+    shrinkage: Shrinkage = None,
+    ddof: int = 1,
+) -> Normal:
+    return Normal.of(what, state, covariance, shrinkage, ddof, None if _is_nearest(to) else to)
+
+
+def _is_nearest(to: Group) -> bool:
+    return isinstance(to, str) and to == NEAREST
+
+
+def _calibrated(normal: Normal, rows: RowKind) -> Normal:
+    check_choice("rows", rows, RowKind)
+    status = np.maximum(
+        normal.status, outliers.has_distribution(normal.p, normal.state.moments.n, normal.dof, rows)
+    )
+    require_group(f"the distribution of {rows} rows", normal.state, status)
+    return replace(normal, status=status)
+
+
+def _of(values: Array, ids: Array) -> Array:
+    """Each row's entry of `values` (G,), in a form that broadcasts."""
+    return values if len(values) == 1 else values.take(ids)
+
+
+def _scores(
+    name: str,
+    normal: Normal,
+    to: Group,
+    compute: Callable[[Batch, Array], pl.Series],
+    dtype: pl.DataType | None = None,
+) -> pl.Expr:
+    """`compute` gets the id of the group that each row is scored against, or −1 for none."""
+    keys = normal.state.keys if to is None else pl.DataFrame()
+    choose = Classifier.by_distance(normal).best if _is_nearest(to) else Lookup(keys).ids
+    return row_expression(
+        name,
+        dtype or pl.Float64(),
+        normal.state.columns,
+        keys.columns,
+        lambda batch: compute(batch, normal.answering(batch, choose(batch))),
+    )

@@ -1,0 +1,89 @@
+"""Running a function of a fit's columns and keys inside a Polars query."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from operator import itemgetter
+
+import polars as pl
+import polars.selectors as cs
+
+from polars_mvn.errors import InputError, NotFoundError
+from polars_mvn.runtime.blocks import each_block
+from polars_mvn.runtime.threads import single_threaded_blas
+from polars_mvn.scan.batch import Batch, Key, either
+from polars_mvn.scan.numbers import Numbers, screened, to_numbers
+from polars_mvn.scan.plan import Column, element_count, require_numeric
+from polars_mvn.state.keys import unnamed
+from polars_mvn.state.selection import split_element
+
+# A batch is split among threads only into parts this many times the usual block.
+BLOCKS_PER_PART = 16
+
+
+def row_expression(
+    name: str,
+    dtype: pl.DataType,
+    columns: Sequence[str],
+    keys: Sequence[str],
+    compute: Callable[[Batch], pl.Series],
+) -> pl.Expr:
+    """An elementwise expression that finds its columns by name. It runs on several threads."""
+    elements = {column: element for column in columns if (element := split_element(column))}
+    inputs = cs.by_name(list(dict.fromkeys([*(c for c in columns if c not in elements), *keys])))
+    if elements:
+        # An embedding may come whole, or as a column for each element.
+        inputs |= cs.by_name(
+            [*elements, *{whole for whole, _ in elements.values()}], require_all=False
+        )
+
+    def evaluate(rows: pl.Series) -> pl.Series:
+        if rows.is_empty():
+            return pl.Series(name, dtype=dtype)
+        frame = rows.alias("").struct.unnest()
+        present = set(frame.columns)
+        located = [
+            elements[c] if c in elements and c not in present else (c, None) for c in columns
+        ]
+        runs = [
+            (whole, [j for _, j in run if j is not None])
+            for whole, run in groupby(located, itemgetter(0))
+        ]
+        if absent := [whole for whole, _ in runs if whole not in present]:
+            raise NotFoundError(f"The fit has elements of {absent[0]!r}, which the frame lacks.")
+
+        def work(part: slice) -> pl.Series:
+            return compute(_batch(frame[part].rechunk(), runs, keys))
+
+        with single_threaded_blas():
+            return pl.concat(each_block(work, frame.height, len(columns) // BLOCKS_PER_PART + 1))
+
+    return pl.struct(inputs).map_batches(evaluate, dtype, is_elementwise=True).alias(name)
+
+
+def _batch(frame: pl.DataFrame, runs: list[tuple[str, list[int]]], keys: Sequence[str]) -> Batch:
+    """Each run is a column, with the elements to take if it is an embedding."""
+    numbers = []
+    for name, at in runs:
+        series = frame.get_column(name)
+        require_numeric([Column(name, name, series.dtype)])
+        fitted = [j for other, run in runs if other == name for j in run] if at else []
+        numbers.append(screened(_elements(series, at, fitted) if at else to_numbers(series)))
+    incomplete = either(column.incomplete for column in numbers)
+    return Batch(numbers, [Key(key, unnamed(frame, key)) for key in keys], incomplete)
+
+
+def _elements(series: pl.Series, at: list[int], fitted: list[int]) -> Numbers:
+    """Elements `at` of an embedding, of which the fit has those in `fitted`."""
+    least = max(fitted) + 1
+    width = element_count(series.dtype) or next(
+        (len(row) for row in series.alias("").drop_nulls().head(1)), least
+    )
+    if width < least or (width > least == len(fitted)):
+        raise InputError(
+            f"The column {series.name!r} has {width} elements in this frame and {least} in the "
+            "fit. If the fit is of its first elements only, slice it to those."
+        )
+    whole = to_numbers(series, width)
+    if at == list(range(width)):
+        return whole
+    return Numbers(*(None if part is None else part.take(at, axis=1) for part in whole))  # type: ignore[arg-type]

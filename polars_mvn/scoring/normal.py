@@ -1,0 +1,97 @@
+"""Each group's normal distribution, ready to measure rows against."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polars_mvn.arrays import Array, Floats, Ints
+from polars_mvn.core.linalg import Factor
+from polars_mvn.core.scatter import Shrinkage, check_shrinkage
+from polars_mvn.core.status import Codes, Status
+from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.scan.batch import Batch
+from polars_mvn.scoring.squares import SquaredProjection
+from polars_mvn.state.covariance_set import Covariance, CovarianceSet
+from polars_mvn.state.keys import Group, matching
+from polars_mvn.state.refusals import require_group
+from polars_mvn.state.state import State
+
+
+@dataclass(frozen=True)
+class Normal:
+    """The G groups of `state`, with the factored covariance `covariances[g]` of each.
+
+    Attributes:
+        dof: (G,), the degrees of freedom of each group's covariance.
+    """
+
+    state: State
+    factor: Factor
+    covariances: Ints
+    dof: Array
+    status: Codes
+
+    @classmethod
+    def of(
+        cls,
+        what: str,
+        state: State,
+        covariance: Covariance,
+        shrinkage: Shrinkage = None,
+        ddof: int = 1,
+        only: Group | None = None,
+    ) -> Normal:
+        """With `only`, the distribution of that one group."""
+        check_shrinkage(shrinkage)
+        state.require_groups()
+        chosen = None if only is None else np.flatnonzero(matching(state.keys, only))
+        if chosen is not None and covariance == "separate" and not state.moments.pooled_only:
+            state, chosen = state.take(chosen), None
+        covariances = CovarianceSet.of(what, state, covariance)
+        scatter, divisor = covariances.scatter, covariances.divisor(ddof)
+        fields = blockwise(
+            lambda rows: vars(scatter.take(rows).divided(divisor[rows]).shrunk(shrinkage).factor()),
+            len(covariances),
+            scatter.p**2,
+        )
+        factor, ids = Factor(**fields), covariances.ids
+        covariances.require(what, status := np.maximum(factor.status, covariances.finite))
+        if chosen is not None:
+            state, ids = state.take(chosen), ids[chosen]
+        require_group(what, state, status := np.maximum(status[ids], state.moments.usable(1)))
+        return cls(state, factor, ids, scatter.dof[ids], status)
+
+    @property
+    def p(self) -> int:
+        return len(self.state.columns)
+
+    @cached_property
+    def log_det(self) -> Floats:
+        return self.factor.log_det[self.covariances]
+
+    def answering(self, batch: Batch, ids: Array) -> Array:
+        """`ids`, with −1 for a row that has a missing value or whose group cannot answer."""
+        if self._failing is not None:
+            ids = self._failing[ids]
+        return ids if batch.incomplete is None else ids | -batch.incomplete.view(np.int8)
+
+    def distances(self, batch: Batch, ids: Array) -> Floats:
+        """Each row's squared distance from group `ids`; NaN where that is negative."""
+        d2: Floats = self._whitening.squares(batch, ids)[0]
+        if np.isnan(d2.min()):
+            # From an infinity times zero, or less another.
+            d2[np.isnan(d2)] = np.inf
+        if ids.min() < 0:
+            d2[ids < 0] = np.nan
+        return d2
+
+    @cached_property
+    def _failing(self) -> Array | None:
+        """Each id, or −1 if its group cannot answer; then −1 for the id −1."""
+        ids = np.where(self.status == Status.OK, np.arange(len(self.status)), -1)
+        return np.append(ids, -1).astype(np.int32) if self.status.any() else None
+
+    @cached_property
+    def _whitening(self) -> SquaredProjection:
+        return SquaredProjection(self.state.moments, self.factor.whitener, summed=True)

@@ -1,0 +1,212 @@
+"""Parquet and Arrow files as a source. Each thread decodes the rows that it then summarises."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, groupby
+from math import inf
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
+from polars_mvn.runtime.threads import thread_count
+from polars_mvn.sources.arrow import index_columns, polars_schema, to_chunk
+from polars_mvn.sources.base import Chunk, Pieces, Request, Source, reading, regrouped, shares
+from polars_mvn.sources.formats import Layout
+from polars_mvn.sources.paths import File, partition_values
+
+# Files below this size are handed out whole, about this many bytes to a piece.
+SMALL_FILE = 8 << 20
+# Below this size, one read of the whole file costs less than picking out columns.
+LOADED_FILE = 1 << 20
+# With fewer pieces than this for each thread, threads would stand idle at the end.
+PIECES_PER_THREAD = 2
+# Past this many files, the row count is estimated from their sizes.
+MAX_FOOTERS = 5000
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some parts of one file, or by default all of it."""
+
+    file: File
+    partition: dict[str, pa.Scalar]
+    parts: range | None = None
+    layout: Layout | None = None
+
+
+@dataclass
+class Files(Source):
+    spans: list[Span]
+    schema: pl.Schema
+    labels: frozenset[str]
+    expected_rows: int | None
+
+    @classmethod
+    def of(cls, files: list[File]) -> Files:
+        # Writers leave files without a column for partitions without a row.
+        while not len((first := _layout(files[0])).schema) and len(files) > 1:
+            files = files[1:]
+        dtypes = dict(polars_schema(first.schema))
+        # A column with no value in one file is often saved without a type.
+        for file in files[1:]:
+            if not (untyped := [name for name, dtype in dtypes.items() if dtype == pl.Null]):
+                break
+            later = polars_schema(_layout(file).schema)
+            dtypes |= {name: later[name] for name in untyped if name in later}
+        values = partition_values(files)
+        outside = {k: dtype for k, dtype in values.schema.items() if k not in dtypes}
+        arrays = {name: values[name].to_arrow() for name in values.columns}
+        spans = [Span(file, {k: v[i] for k, v in arrays.items()}) for i, file in enumerate(files)]
+        spans[0] = Span(files[0], spans[0].partition, layout=first)
+        return cls(
+            spans,
+            pl.Schema(dtypes | outside),
+            labels=index_columns(first.schema) | frozenset(values.columns),
+            expected_rows=sum(first.parts) * sum(file.size for file in files) // files[0].size,
+        )
+
+    def count_rows(self) -> int | None:
+        if len(self.spans) > MAX_FOOTERS:
+            return self.expected_rows
+        total = 0
+        for span in self.spans:
+            if not (layout := span.layout or _layout(span.file)).exact:
+                return None
+            total += sum(layout.parts)
+        return total
+
+    def pieces(self, request: Request) -> Pieces:
+        threads = thread_count()
+        enough, total = PIECES_PER_THREAD * threads, sum(map(_bytes, self.spans))
+        most = max(2 * request.rows, (self.expected_rows or 0) / enough) if threads > 1 else inf
+        packed = self.packed(request.rows, enough)
+        for giant, jobs in groupby(packed, lambda job: _rows(job[0]) > most):
+            if not giant:
+                for share in shares(jobs, lambda job: sum(map(_bytes, job)), total):
+                    yield partial(self._chunks, share, request)
+                continue
+            spans = chain.from_iterable(jobs)
+            # Too large a share for one thread: PyArrow decodes its columns in parallel here.
+            with closing(self._bundles(spans, request, threads=True)) as bundles:
+                for bundle, origin in bundles:
+                    yield partial(lambda *args: [to_chunk(*args)], bundle, request, origin)
+
+    def packed(self, rows: int, enough: int, size: int = SMALL_FILE) -> Iterator[list[Span]]:
+        """Lists of whole files of about `size` bytes, or one span of about `rows` rows of a larger
+        file; and `enough` lists, if the files allow.
+        """
+        limit = min(size, sum(span.file.size for span in self.spans) // enough)
+        small: list[Span] = []
+        held = 0
+        for span in self.spans:
+            if span.parts is None and span.file.size > limit:
+                if small:
+                    yield small
+                yield from ([part] for part in _split(span, rows))
+                small, held = [], 0
+                continue
+            small.append(span)
+            if (held := held + span.file.size) >= limit or span.parts is not None:
+                yield small
+                small, held = [], 0
+        if small:
+            yield small
+
+    def _chunks(self, jobs: list[list[Span]], request: Request) -> Iterator[Chunk]:
+        # One job at a time, so that its last rows are freed before the next one's are decoded.
+        for spans in jobs:
+            with closing(self._bundles(spans, request, threads=False)) as bundles:
+                yield from (to_chunk(bundle, request, origin) for bundle, origin in bundles)
+
+    def _bundles(
+        self, spans: Iterable[Span], request: Request, *, threads: bool
+    ) -> Generator[tuple[list[pa.RecordBatch], str]]:
+        """Batches to join into a chunk, and a file that has their schema."""
+        with closing(self._batches(spans, request, threads=threads)) as batches:
+            for _, alike in groupby(batches, lambda item: item[0].schema):
+                first, origin = next(alike)
+                for bundle in regrouped(
+                    chain([first], (batch for batch, _ in alike)), request.rows
+                ):
+                    yield bundle, origin
+
+    def _batches(
+        self, spans: Iterable[Span], request: Request, *, threads: bool
+    ) -> Generator[tuple[pa.RecordBatch, str]]:
+        checked = None
+        for span in spans:
+            layout = span.layout or _layout(span.file, load=span.file.size < LOADED_FILE)
+            if layout.exact and not any(layout.parts):
+                continue
+            if checked != (checked := (layout.schema, span.partition.keys(), request.sampled)):
+                inside = self._check(layout, span, request)
+            outside = [name for name in request.columns if name not in inside]
+            parts = span.parts or range(len(layout.parts))
+            with (
+                reading(layout.path, pa.ArrowException),
+                closing(layout.read(parts, inside, request, threads=threads)) as batches,
+            ):
+                for batch in batches:
+                    for name in outside:
+                        column = _constant(
+                            span.partition[name], len(batch), coded=name in request.coded
+                        )
+                        batch = batch.append_column(name, column)
+                    yield batch, layout.path
+
+    def _check(self, layout: Layout, span: Span, request: Request) -> list[str]:
+        """The requested columns that the file itself holds."""
+        present = set(layout.schema.names)
+        if absent := [k for k in request.columns if k not in present and k not in span.partition]:
+            raise NotFoundError(
+                f"{layout.path} has no column {listing(absent)}, unlike other files."
+            )
+        if request.exhaustive and (extra := present - self.schema.keys()):
+            raise InputError(
+                f"{layout.path} has the columns {listing(sorted(extra))}, which the first file "
+                "lacks. Name the ones to fit with columns=."
+            )
+        for field in layout.schema if request.exhaustive else ():
+            known = self.schema[field.name]
+            numeric = pa.types.is_floating(field.type) or pa.types.is_integer(field.type)
+            if numeric and not known.is_numeric():
+                raise InputTypeError(
+                    f"The column {field.name!r} holds numbers in {layout.path}, and is {known} in "
+                    "the first file. Name the columns to fit with columns=."
+                )
+        return [name for name in request.names if name in present]
+
+
+def _layout(file: File, *, load: bool = False) -> Layout:
+    with reading(file.path, pa.ArrowException):
+        return Layout.of(file.path, load=load)
+
+
+def _rows(span: Span) -> int:
+    return sum(span.layout.parts[i] for i in span.parts) if span.layout and span.parts else 0
+
+
+def _bytes(span: Span) -> float:
+    """The span's share of its file's size."""
+    if span.layout is None or span.parts is None:
+        return span.file.size
+    return span.file.size * len(span.parts) / len(span.layout.parts)
+
+
+def _split(span: Span, rows: int) -> Iterator[Span]:
+    layout = span.layout or _layout(span.file)
+    start = held = 0
+    for stop, size in enumerate(layout.parts, 1):
+        if (held := held + size) >= rows or stop == len(layout.parts):
+            yield Span(span.file, span.partition, range(start, stop), layout)
+            start, held = stop, 0
+
+
+def _constant(value: pa.Scalar, rows: int, *, coded: bool) -> pa.Array:
+    if not coded or not value.is_valid or not pa.types.is_large_string(value.type):
+        return pa.repeat(value, rows)
+    return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), pa.repeat(value, 1))

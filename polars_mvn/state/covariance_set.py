@@ -1,0 +1,88 @@
+"""The covariances that an analysis runs over: each group's own, or those pooled in strata."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.arrays import Array, Ints
+from polars_mvn.core.scatter import Scatter
+from polars_mvn.core.status import Codes, answered
+from polars_mvn.errors import InputError, check_choice
+from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.state.frames import result_frame
+from polars_mvn.state.refusals import require_group, require_stratum
+from polars_mvn.state.selection import Selection
+from polars_mvn.state.state import State
+from polars_mvn.state.strata import Strata
+
+type Covariance = Literal["separate", "pooled"]
+
+
+@dataclass(frozen=True)
+class CovarianceSet:
+    """One scatter matrix for each row of `keys`; pooled if there are `strata`."""
+
+    state: State
+    strata: Strata | None
+
+    @classmethod
+    def of(
+        cls, what: str, state: State, covariance: Covariance, within: Selection | None = None
+    ) -> CovarianceSet:
+        check_choice("covariance", covariance, Covariance)
+        if covariance == "pooled":
+            return cls(state, Strata.of(state, within))
+        if within is not None:
+            raise InputError("within= says which groups to pool, so it needs covariance='pooled'.")
+        state.require_scatter(what, "Pass covariance='pooled', or fit again without it")
+        return cls(state, None)
+
+    def __len__(self) -> int:
+        return len(self.n)
+
+    @property
+    def keys(self) -> pl.DataFrame:
+        return self.state.keys if self.strata is None else self.strata.keys
+
+    @property
+    def n(self) -> Ints:
+        return self.state.moments.n if self.strata is None else self.strata.n
+
+    @property
+    def ids(self) -> Ints:
+        """(G,), each group's unit."""
+        return np.arange(len(self)) if self.strata is None else self.strata.ids
+
+    @cached_property
+    def scatter(self) -> Scatter:
+        return self.state.moments.own_scatter if self.strata is None else self.strata.pooled
+
+    @property
+    def finite(self) -> Codes:
+        return self.state.moments.usable(0) if self.strata is None else self.strata.finite
+
+    def divisor(self, ddof: int) -> Ints:
+        if not isinstance(ddof, int | np.integer) or ddof < 0:
+            raise InputError(f"ddof must be a whole number that is not negative; got {ddof!r}.")
+        return self.n - ddof * (1 if self.strata is None else self.strata.n_groups)
+
+    def require(self, what: str, status: Array) -> None:
+        if self.strata is None:
+            require_group(what, self.state, status)
+        else:
+            require_stratum(what, self.strata, status)
+
+    def frame(
+        self, what: str, method: str, test: Callable[[Scatter], dict[str, Array]]
+    ) -> pl.DataFrame:
+        """A row for each unit, with the fields that `test` gives for its scatter."""
+        scatter = self.scatter
+        fields = blockwise(lambda rows: test(scatter.take(rows)), len(self), scatter.p**2)
+        self.require(what, status := np.maximum(fields.pop("status"), self.finite))
+        return result_frame(
+            self.keys, {"n": self.n, "method": method, **answered(status, **fields)}
+        )
