@@ -1,4 +1,4 @@
-"""Arrow tables, datasets and streams as sources, and Arrow data as chunks."""
+"""Arrow tables and streams as sources, and Arrow data as chunks."""
 
 import re
 from collections.abc import Iterable
@@ -27,23 +27,6 @@ class InMemory(Source):
 
     def pieces(self, request: Request) -> Pieces:
         return stream_pieces(self.table.select(request.names).to_batches(), request)
-
-
-class Dataset(Source):
-    def __init__(self, dataset: Any) -> None:
-        self.dataset, self.schema = dataset, polars_schema(dataset.schema)
-        self.labels = index_columns(dataset.schema)
-
-    def pieces(self, request: Request) -> Pieces:
-        with reading("the dataset", pa.ArrowException):
-            scanner = self.dataset.scanner(
-                columns=request.names,
-                batch_size=request.rows,
-                batch_readahead=2,
-                fragment_readahead=1,
-            )
-            with scanner.to_reader() as reader:
-                yield from stream_pieces(reader, request)
 
 
 class Stream(Source):

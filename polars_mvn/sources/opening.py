@@ -14,6 +14,7 @@ from polars_mvn.sources.frames import Eager, Lazy
 from polars_mvn.sources.paths import find_files
 from polars_mvn.state.storage import PathLike
 lazy from polars_mvn.sources import arrow
+lazy from polars_mvn.sources.dataset import Dataset
 lazy from polars_mvn.sources.files import Files
 lazy from polars_mvn.sources.pandas import Pandas
 lazy from polars_mvn.sources.relation import Relation
@@ -47,7 +48,7 @@ def open_source(data: Any) -> Source:
     if is_instance(data, "pyarrow", "Table") or is_instance(data, "pyarrow", "RecordBatch"):
         return arrow.InMemory(data)
     if is_instance(data, "pyarrow.dataset", "Dataset"):
-        return arrow.Dataset(data)
+        return Dataset(data)
     if is_instance(data, "pyarrow.dataset", "Scanner"):
         return arrow.Stream(data.to_reader())
     if hasattr(data, "__arrow_c_stream__"):
