@@ -108,11 +108,15 @@ class Source(ABC):
 
     def collect(self) -> pl.DataFrame:
         """All rows and columns, in dtypes wide enough for every chunk."""
-        names = tuple(self.schema)
+        names = tuple(self._readable)
         with closing(self.pieces(Request(names, 1 << 16, exhaustive=True))) as pieces:
             frames = [subset(chunk.frame, names) for piece in pieces for chunk in piece()]
         with reading("the files as one table", pl.exceptions.PolarsError):
-            return pl.concat([pl.DataFrame(schema=self.schema), *frames], how="vertical_relaxed")
+            return pl.concat([pl.DataFrame(schema=self._readable), *frames], how="vertical_relaxed")
+
+    @property
+    def _readable(self) -> pl.Schema:
+        return pl.Schema({k: dtype for k, dtype in self.schema.items() if dtype != pl.Object})
 
     def _conformed(self, chunk: Chunk, name: str) -> pl.Series:
         if (cast := exactly(column := unnamed(chunk.frame, name), self.schema[name])) is None:
@@ -123,9 +127,21 @@ class Source(ABC):
         return cast
 
     def lazy(self) -> pl.LazyFrame:
-        """For expressions that look across rows. It ignores a filter or slice pushed into it."""
-        schema = pl.Schema({k: dtype for k, dtype in self.schema.items() if dtype != pl.Object})
-        return register_io_source(lambda columns, *_: self.frames(columns or schema), schema=schema)
+        """For expressions that look across rows."""
+        schema = self._readable
+
+        def read(
+            columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+        ) -> Iterator[pl.DataFrame]:
+            # Polars leaves to the reader whatever it has pushed down.
+            with closing(self.frames(columns or schema)) as frames:
+                for frame in frames:
+                    kept = frame[:limit]
+                    yield kept if predicate is None else kept.filter(predicate)
+                    if limit is not None and not (limit := limit - kept.height):
+                        return
+
+        return register_io_source(read, schema=schema)
 
 
 def even_step(height: int, rows: int) -> int:
@@ -173,8 +189,8 @@ def shares[Job](
 
 @contextmanager
 def reading(what: object, *errors: type[BaseException]) -> Iterator[None]:
-    """Report a reader's `errors` as a `ReadError` that names `what`."""
-    caught: tuple[type[BaseException], ...] = (OSError, *errors)
+    """Report a reader's `errors`, or a panic in Polars, as a `ReadError` that names `what`."""
+    caught: tuple[type[BaseException], ...] = (OSError, pl.exceptions.PanicException, *errors)
     try:
         yield
     except caught as error:

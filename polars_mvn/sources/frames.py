@@ -1,23 +1,25 @@
 """Polars frames as sources."""
 
 import re
-from collections.abc import Generator
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
+from math import prod
 
 import polars as pl
 import polars.selectors as cs
 
 from polars_mvn.runtime.threads import thread_count
 from polars_mvn.sources.base import Chunk, Pieces, Request, Source, reading, regrouped, shares
+from polars_mvn.sources.query import batches
+from polars_mvn.sources.slices import LARGE_BYTES, sliced_batches
 from polars_mvn.state.keys import subset
 
 # Views cost no memory, so they may be this many times longer, if each thread still gets so many.
 MAX_STRETCH, CHUNKS_PER_THREAD = 4, 12
-# Once a query has given this many pieces, Polars' own estimate of its scans is worth asking for. It
-# only tells how soon to load compiled code, so nothing depends on the plan's wording.
-LONG_ENOUGH, ESTIMATE = 2, re.compile(r"ESTIMATED ROWS: (\d{1,18})")
+# Polars' own estimate of a scan. It bears on speed and memory only, so no result depends on the
+# plan's wording.
+ESTIMATE = re.compile(r"ESTIMATED ROWS: (\d{1,18})")
 
 
 class Eager(Source):
@@ -51,13 +53,20 @@ class Lazy(Source):
         with reading("the LazyFrame", pl.exceptions.PolarsError):
             self.frame, self.schema = frame, frame.collect_schema()
 
+    @cached_property
+    def expected_rows(self) -> int | None:  # type: ignore[override]
+        with reading("the LazyFrame", pl.exceptions.PolarsError):
+            return max(map(int, ESTIMATE.findall(self.frame.explain())), default=None)
+
     def pieces(self, request: Request) -> Pieces:
         query = self.frame.select(cs.by_name(request.names))
-        with reading("the LazyFrame", pl.exceptions.PolarsError), closing(_run(query)) as frames:
-            for count, bundle in enumerate(regrouped(frames, request.rows)):
-                if count == LONG_ENOUGH:
-                    estimates = ESTIMATE.findall(query.explain())
-                    self.expected_rows = max(map(int, estimates), default=None)
+        row_bytes = 8 * sum(prod(getattr(self.schema[k], "shape", ())) for k in request.names)
+        large = (self.expected_rows or 0) * row_bytes > LARGE_BYTES
+        with (
+            reading("the LazyFrame", pl.exceptions.PolarsError),
+            closing(sliced_batches(query, row_bytes) if large else batches(query)) as frames,
+        ):
+            for bundle in regrouped(frames, request.rows):
                 yield partial(map, _joined, [bundle])
 
     def count_rows(self) -> None:
@@ -65,12 +74,6 @@ class Lazy(Source):
 
     def lazy(self) -> pl.LazyFrame:
         return self.frame
-
-
-def _run(query: pl.LazyFrame) -> Generator[pl.DataFrame]:
-    # Dropping Polars' iterator is what stops the query. Bound to no name, it is not kept
-    # alive by a traceback. Out of order it would be faster, but `unique` would keep other rows.
-    yield from query.collect_batches()
 
 
 def _joined(bundle: list[pl.DataFrame]) -> Chunk:
