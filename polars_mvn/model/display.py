@@ -11,7 +11,7 @@ from polars_mvn.arrays import Ints
 from polars_mvn.core.status import Codes
 from polars_mvn.errors import listing
 from polars_mvn.state.frames import Field, result_frame
-from polars_mvn.state.keys import rows_of
+from polars_mvn.state.keys import python_rows, rows_of
 from polars_mvn.state.state import State
 
 GROUPS_SHOWN, COLUMNS_SHOWN, CELL_WIDTH = 10, 24, 40
@@ -63,7 +63,7 @@ class Display:
         return f"<div><p>{above}</p><table>{table}</table><p>{below}</p></div>"
 
     def _cells(self) -> list[list[str]]:
-        return [[_cell(value) for value in row] for row in self.table.rows()]
+        return [[_cell(value) for value in row] for row in python_rows(self.table)]
 
 
 def _cell(value: object) -> str:

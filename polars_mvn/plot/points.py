@@ -15,7 +15,7 @@ from polars_mvn.scoring import distances
 from polars_mvn.sources.base import Source
 from polars_mvn.sources.frames import Lazy
 from polars_mvn.state.covariance_set import Covariance
-from polars_mvn.state.keys import positions
+from polars_mvn.state.keys import positions, python_rows
 from polars_mvn.state.refusals import require_group
 from polars_mvn.state.selection import choose_names
 from polars_mvn.state.state import State
@@ -28,7 +28,7 @@ LOG_BINS = 512
 
 
 def group_names(keys: pl.DataFrame) -> list[str]:
-    return [", ".join(map(str, row)) for row in keys.rows()] if keys.width else ["all"]
+    return [", ".join(map(str, row)) for row in python_rows(keys)] if keys.width else ["all"]
 
 
 def require_few(marks: int) -> None:

@@ -12,6 +12,7 @@ import polars as pl
 
 from polars_mvn.arrays import Array, Bools, Ints
 from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
+from polars_mvn.state.key_values import python_values
 
 # A key's value; or for several keys a tuple of values, or a mapping by key name.
 type Group = Any
@@ -91,8 +92,30 @@ def unified(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     names = frames[0].columns
     if all(frame.schema == frames[0].schema for frame in frames):
         return list(frames)
-    dtypes = {name: common_dtype(name, [frame.schema[name] for frame in frames]) for name in names}
-    return [conformed(frame, dtypes) for frame in frames]
+    dtypes = {}
+    for name in names:
+        keys = [frame.get_column(name) for frame in frames]
+        # Writers give any type to a column that holds only nulls.
+        telling = [key for key in keys if not all_null(key)] or keys[:1]
+        dtypes[name] = common_dtype(name, [key.dtype for key in telling])
+    return [
+        frame_of(names, (cast_key(name, unnamed(frame, name), dtypes[name]) for name in names))
+        for frame in frames
+    ]
+
+
+def cast_key(name: str, key: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """The unnamed values of the key `name` in `dtype`, which must hold them exactly."""
+    if (cast := exactly(key, dtype)) is None:
+        raise InputTypeError(
+            f"The key {name!r} has dtypes that do not match: some of its {key.dtype} values would "
+            f"change as {dtype}. Cast it to one dtype."
+        )
+    return cast
+
+
+def all_null(key: pl.Series) -> bool:
+    return 0 < key.null_count() == len(key)
 
 
 def conformed(frame: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.DataFrame:
@@ -104,6 +127,8 @@ def exactly(series: pl.Series, dtype: pl.DataType) -> pl.Series | None:
     """An unnamed `series` in `dtype`, or None if that would change a value."""
     if series.dtype in (dtype, pl.Null):
         return series.cast(dtype)
+    if all_null(series):
+        return pl.Series(dtype=dtype).extend_constant(None, len(series))
     try:
         cast = series.cast(dtype)
         return cast if cast.cast(series.dtype).equals(series) else None
@@ -112,7 +137,7 @@ def exactly(series: pl.Series, dtype: pl.DataType) -> pl.Series | None:
 
 
 def common_dtype(name: str, dtypes: Sequence[pl.DataType]) -> pl.DataType:
-    """A dtype that holds every value of the key `name` exactly."""
+    """The dtype in which to compare values of the key `name`; `cast_key` checks each value."""
     kinds = list(dict.fromkeys(dtype for dtype in dtypes if dtype != pl.Null)) or [pl.Null()]
     if len(kinds) == 1:
         return kinds[0]
@@ -121,6 +146,10 @@ def common_dtype(name: str, dtypes: Sequence[pl.DataType]) -> pl.DataType:
     if all(dtype.is_integer() for dtype in kinds) or all(dtype.is_float() for dtype in kinds):
         empty = [pl.DataFrame(schema={"key": dtype}) for dtype in kinds]
         return pl.concat(empty, how="vertical_relaxed").dtypes[0]
+    if all(dtype.is_integer() or dtype.is_float() for dtype in kinds):
+        return pl.Float64()
+    if all(dtype.is_integer() or dtype.is_decimal() for dtype in kinds):
+        return pl.Decimal(38, max(getattr(dtype, "scale", 0) for dtype in kinds))
     stamps = [dtype for dtype in kinds if isinstance(dtype, pl.Datetime)]
     if len(stamps) == len(kinds) and len({dtype.time_zone is None for dtype in stamps}) == 1:
         finest = max(stamps, key=lambda dtype: ("ms", "us", "ns").index(dtype.time_unit))
@@ -142,7 +171,7 @@ def matching(keys: pl.DataFrame, group: Group) -> Bools:
             found[:] = False
     if not found.any():
         known = positional(subset(keys, list(wanted))).unique(maintain_order=True)
-        shown = [row[0] if len(row) == 1 else row for row in known.head(12).rows()]
+        shown = [row[0] if len(row) == 1 else row for row in python_rows(known.head(12))]
         more = f" and {known.height - len(shown):,} more" if known.height > len(shown) else ""
         raise NotFoundError(
             f"There is no group with {describe(wanted)}. The groups are {listing(shown)}{more}."
@@ -164,6 +193,16 @@ def group_values(names: Sequence[str], group: Group) -> dict[str, Any]:
             f"got {group!r}. Give a tuple or a mapping, or set keys aside with within=."
         )
     return values
+
+
+def python_rows(keys: pl.DataFrame) -> list[tuple[Any, ...]]:
+    """`keys.rows()` for labels and messages: a time that Python cannot hold comes as text."""
+    return list(zip(*map(python_values, keys.get_columns()), strict=True))
+
+
+def describe_row(keys: pl.DataFrame, row: int) -> str:
+    """How a message names one row of `keys`."""
+    return describe(dict(zip(keys.columns, *python_rows(keys.slice(row, 1)), strict=True)))
 
 
 def describe(values: Mapping[str, object]) -> str:

@@ -117,7 +117,7 @@ def test_files_may_differ_in_numeric_dtype_or_lack_a_type(engine, tmp_path):
         (lambda d: d.drop("y"), r"2\.parquet has no column 'y'"),
         (lambda d: d.with_columns(z=1.0), r"2\.parquet has the columns 'z'"),
         (lambda d: d.cast({"y": pl.String}), r"2\.parquet 'y' is String"),
-        (lambda d: d.with_columns(g=1.5), r"'g' is Float64 in .*2\.parquet"),
+        (lambda d: d.with_columns(g=True), r"'g' is Boolean in .*2\.parquet"),
     ],
 )
 def test_a_file_unlike_the_others_is_named(tmp_path, odd, message):
