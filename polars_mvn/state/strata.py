@@ -12,7 +12,8 @@ from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.segments import segment_sum
 from polars_mvn.core.status import Codes, Status, flag, worst_by
 from polars_mvn.errors import InputError
-from polars_mvn.state.keys import Group, describe, index, matching, subset
+from polars_mvn.state.keys import Group, describe_row, index, matching, subset
+from polars_mvn.state.levels import require_labels
 from polars_mvn.state.selection import Selection, choose_names
 from polars_mvn.state.state import State
 
@@ -55,7 +56,7 @@ class Strata:
     def label(self, stratum: int) -> str:
         """How a message names one stratum's groups."""
         if self.keys.width:
-            return f"the groups with {describe(self.keys.row(stratum, named=True))}"
+            return f"the groups with {describe_row(self.keys, stratum)}"
         return "the pooled groups" if self.state.grouped else "the data"
 
     @cached_property
@@ -155,16 +156,12 @@ class Strata:
             )
 
     def require_independent(self, groups: Ints | slice = slice(None)) -> None:
-        """Refuse to compare or pool `groups` if they share rows or one has a null key."""
+        """Refuse to compare or pool `groups` if they share rows or a key is in doubt."""
         self.state.require_disjoint(self.keys.columns)
         self.require_known(groups)
 
     def require_known(self, groups: Ints | slice = slice(None)) -> None:
-        for key in self.levels.get_columns():
-            if key.has_nulls() and (key.is_null().to_numpy() & self.occupied)[groups].any():
-                raise InputError(
-                    f"The key {key.name!r} is null for some rows. They may belong to any group, so "
-                    "comparing or pooling across them is refused. Filter them out, with "
-                    f"filter(pl.col({key.name!r}).is_not_null()), or make them a group with "
-                    f"group_by=pl.col({key.name!r}).fill_null(...)."
-                )
+        """Refuse `groups` that have rows and a missing key, or keys that look alike."""
+        used = np.zeros(len(self.state), bool)
+        used[groups] = True
+        require_labels(self.levels, np.flatnonzero(used & self.occupied))
