@@ -14,10 +14,15 @@ _DIGITS = r"(\d{1,3}([.,'’\s]\d{3})+([.,]\d+)?|\d+([.,]\d*)?|[.,]\d+)([eE][-+]
 _BEFORE = r"(=?['\"])?[<>≤≥~(]?\s?[-+−]?\s?\p{Sc}?\s?[-−]?"
 _AFTER = r"(\s?[%)\p{Sc}]|[-\"]|\s[\p{L}°/]{1,4})?"
 NUMBER = f"^{_BEFORE}({_DIGITS}|(?i:inf)){_AFTER}$"
+# So many distinct numbers are measurements, however much other text lies among them.
+MIN_DISTINCT = 10
+# How many rows of a chunk to look at, and how many distinct words may stand in for numbers.
+LONG_SAMPLE, MAX_WORDS = 1 << 14, 5
+WITH_SUFFIX = rf"^[-+−]?{_DIGITS}\s?(?<suffix>[\p{{L}}°][\p{{L}}°/²³]{{0,9}})$"
 
 
 def undecided(columns: list[pl.Series]) -> list[str]:
-    """The text columns that show no value yet. Raises for those that hold mostly numbers."""
+    """The text columns that show no value yet. Raises for those that hold measurements."""
     waiting, found = [], {}
     for name, column in ((column.name, column.alias("").cast(pl.String)) for column in columns):
         values = _first_values(column.head(SAMPLE))
@@ -25,7 +30,7 @@ def undecided(columns: list[pl.Series]) -> list[str]:
             values = _first_values(column)
         if values.is_empty():
             waiting.append(name)
-        elif 2 * values.str.contains(NUMBER).sum() > len(values):
+        elif 2 * values.str.contains(NUMBER).sum() > len(values) or _hides_numbers(column):
             culprits = column.filter(column.cast(pl.Float64, strict=False).is_null()).drop_nulls()
             shown = pl.concat([values.head(2), culprits.head(SAMPLE)]).unique(maintain_order=True)
             found[name] = listing(shown.head(4))
@@ -34,10 +39,23 @@ def undecided(columns: list[pl.Series]) -> list[str]:
             "Numbers arrived as text in "
             + "; ".join(f"{name!r} ({shown})" for name, shown in found.items())
             + ". To fit them, read them as numbers (for a CSV, see null_values= and "
-            f"decimal_comma=) or cast them, as in pl.col({next(iter(found))!r}).cast(pl.Float64). "
+            f"decimal_comma=) or strip any unit and cast them, as in "
+            f"pl.col({next(iter(found))!r}).cast(pl.Float64). "
             "To leave them out, name the columns to fit with columns=."
         )
     return waiting
+
+
+def _hides_numbers(column: pl.Series) -> bool:
+    """Whether many distinct numbers lie among a few words, as `BDL`, or share a unit, as `3kg`."""
+    distinct = column.gather_every(len(column) // LONG_SAMPLE + 1).unique(maintain_order=True)
+    if len(distinct) < MIN_DISTINCT:
+        return False
+    values = _first_values(distinct.head(2 * SAMPLE))
+    plain = values.str.contains(NUMBER)
+    suffixes = values.str.extract_groups(WITH_SUFFIX).struct.field("suffix")
+    numbers = plain | suffixes.is_not_null() if suffixes.drop_nulls().n_unique() == 1 else plain
+    return MIN_DISTINCT <= numbers.sum() >= len(values) - MAX_WORDS
 
 
 def _first_values(column: pl.Series) -> pl.Series:

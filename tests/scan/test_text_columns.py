@@ -1,0 +1,44 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import polars_mvn as mvn
+
+
+def beside(texts):
+    return pl.DataFrame({"x": np.arange(len(texts)) / 2, "t": texts})
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["BDL"] * 90 + [f"0.{i}5" for i in range(10)],
+        ["BDL", "trace"] * 20_000 + [f"{i}.5" for i in range(100)],
+        [f"{i}kg" for i in range(10)],
+        [f"{i}.5mg/dL" for i in range(30)] + ["refused", None, "n/a"],
+        [f"{i} metres" for i in range(10)],
+    ],
+    ids=lambda texts: texts[0],
+)
+def test_measurements_among_words_or_with_a_unit_are_not_left_out(texts):
+    with pytest.raises(mvn.InputTypeError, match="as text in 't'"):
+        mvn.fit(beside(texts))
+    assert mvn.fit(beside(texts), "x").columns == ("x",)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [f"A{i}" for i in range(30)],
+        ["4", "f", "r"] * 10,
+        [f"{year} {month}" for year in range(2000, 2012) for month in ("Apr", "January", "March")],
+        [f"{i}-{i + 5}" for i in range(30)],
+        [f"{i}{seat}" for i in range(30) for seat in "AB"],
+        ["1st", "2nd", "3rd", *(f"{i}th" for i in range(4, 20))],
+        [f"{i}kg" for i in range(9)],
+        [f"name {i}" for i in range(90)] + [str(i) for i in range(1990, 2005)],
+    ],
+    ids=lambda texts: texts[0],
+)
+def test_labels_with_digits_pass(texts):
+    assert mvn.fit(beside(texts)).columns == ("x",)
