@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 
-import duckdb
 import numpy as np
-import polars as pl
 
 from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.core.status import Status
 from polars_mvn.errors import TooLargeError
 from polars_mvn.model.fit import Fit
 from polars_mvn.scoring.normal import Normal
+from polars_mvn.sql.literals import identifier, literals, require_distinct_identifiers
 from polars_mvn.state.covariance_set import Covariance
-from polars_mvn.state.keys import Group
+from polars_mvn.state.keys import Group, unnamed
 from polars_mvn.state.selection import split_element
 
 # DuckDB takes seconds to plan an expression of this many products.
@@ -36,14 +35,13 @@ def mahalanobis_squared(
             f"That SQL would have {terms:,} terms, and the limit is {MAX_TERMS:,}. Pick a group "
             "with to=, or score in Polars with fit.mahalanobis_squared()."
         )
+    matched = keys.columns if to is None else []
+    require_distinct_identifiers([*map(_whole, fit.columns), *matched])
     columns = [_column(name) for name in fit.columns]
+    values = {key: literals(unnamed(keys, key).gather(groups), key) for key in matched}
     cases = []
-    for g in groups.tolist():
-        wanted = keys.row(g, named=True).items() if to is None and keys.width else ()
-        tests = [
-            f"{_name(key)} IS NOT DISTINCT FROM {_constant(value, keys.schema[key])}"
-            for key, value in wanted
-        ]
+    for i, g in enumerate(groups.tolist()):
+        tests = [f"{identifier(key)} IS NOT DISTINCT FROM {values[key][i]}" for key in matched]
         cases.append(f"WHEN {' AND '.join(tests) or 'true'} THEN {_distance(normal, g, columns)}")
     gap = f"coalesce(isnan({_sum([f'abs({column})' for column in columns])}), true)"
     return f"CASE WHEN {gap} THEN NULL {' '.join(cases)} END"
@@ -69,16 +67,11 @@ def _sum(terms: Sequence[str]) -> str:
     return f"({_sum(terms[:half])} + {_sum(terms[half:])})" if half else terms[0]
 
 
-def _constant(value: object, dtype: pl.DataType) -> str:
-    if isinstance(value, float):
-        return f"'{value!r}'::{'FLOAT' if dtype == pl.Float32 else 'DOUBLE'}"
-    return str(duckdb.ConstantExpression(value))
+def _whole(name: str) -> str:
+    """The table's column that holds the measurement `name`."""
+    return element[0] if (element := split_element(name)) else name
 
 
 def _column(name: str) -> str:
     element = split_element(name)
-    return f"{_name(element[0])}[{element[1] + 1}]::DOUBLE" if element else f"{_name(name)}::DOUBLE"
-
-
-def _name(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+    return identifier(_whole(name)) + (f"[{element[1] + 1}]" if element else "") + "::DOUBLE"

@@ -1,0 +1,55 @@
+"""The distance in SQL is Python's, or a refusal."""
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+
+import polars_mvn as mvn
+from tests.support import B, close, frame, sample
+
+
+def assert_as_python(fit, data):
+    found = duckdb.from_arrow(data.to_arrow()).project(mvn.sql.mahalanobis_squared(fit)).fetchall()
+    close(np.array(found, float), data.select(fit.mahalanobis_squared()).to_numpy())
+
+
+def keyed(values):
+    data = sample(0, [5] * len(values), 2)
+    return data.with_columns(g=values.gather(data["g"]))
+
+
+TICKS = pl.Series([1000, 1001, None])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        TICKS.cast(pl.Datetime("ns")),
+        TICKS.cast(pl.Datetime("ns", "Asia/Tokyo")),
+        TICKS.cast(pl.Datetime("ms", "Asia/Tokyo")),
+        TICKS.cast(pl.Duration("ms")),
+        TICKS.cast(pl.Time),
+        pl.Series([[1000], [1001], []]).cast(pl.List(pl.Datetime("ns"))),
+        pl.Series(["a\0b", "a", "'\0", "\\"]),
+        pl.Series([{"it's": 1, '"': "a"}, {"it's": 1, '"': None}]),
+    ],
+    ids=lambda values: str(values.dtype),
+)
+def test_keys_are_matched_exactly(values):
+    data = keyed(values)
+    assert_as_python(data.mvn.fit(group_by="g"), data)
+
+
+def test_a_key_that_duckdb_would_round_is_refused():
+    fit = keyed(TICKS.cast(pl.Duration("ns"))).mvn.fit(group_by="g")
+    with pytest.raises(mvn.InputTypeError, match="'g' has durations finer"):
+        mvn.sql.mahalanobis_squared(fit)
+
+
+@pytest.mark.parametrize("group_by", [None, "X"])
+def test_names_that_differ_only_by_case_are_refused(group_by):
+    data = frame(B).rename({"y": "X"})
+    fit = pl.concat([data, data.with_columns(pl.col("x") * 2)]).mvn.fit(group_by=group_by)
+    with pytest.raises(mvn.InputError, match="'x', 'X'"):
+        mvn.sql.mahalanobis_squared(fit)
