@@ -1,17 +1,19 @@
 """Arrow tables and streams as sources, and Arrow data as chunks."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from polars_mvn.errors import ReadError
+from polars_mvn.errors import InputTypeError, ReadError
+from polars_mvn.sources.arrow_types import dtype_of, to_series
 from polars_mvn.sources.base import Chunk, Flat, Pieces, Request, Source, reading, regrouped
 from polars_mvn.sources.buffers import NATIVE, stored_values
+from polars_mvn.state.keys import frame_of
 from polars_mvn.state.selection import require_distinct
 
 # The commonest types, which need no closer look.
@@ -22,52 +24,107 @@ NO_COLUMNS = pl.DataFrame()
 class InMemory(Source):
     def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
         self.table = pa.table(table)
-        self.schema, self.expected_rows = polars_schema(table.schema), len(table)
-        self.labels = index_columns(table.schema)
+        self.schema = polars_schema(table.schema, lambda _: self.table.to_batches())
+        self.expected_rows, self.labels = len(table), index_columns(table.schema)
 
     def pieces(self, request: Request) -> Pieces:
         return stream_pieces(self.table.select(request.names).to_batches(), request)
 
 
 class Stream(Source):
+    """The rows that a stream has left. Arrow gives no way to tell that some were taken before."""
+
     repeatable = False
 
     def __init__(self, stream: Any) -> None:
+        if type(stream).__module__.startswith("polars.lazyframe"):
+            raise InputTypeError(
+                "The batches of collect_batches() end without an error if their query panics. "
+                "Give the LazyFrame itself, which is also read in batches."
+            )
+        self._peeked: list[pa.RecordBatch] = []
         with reading("the Arrow stream", pa.ArrowException):
             # A reader of Python's own would lose its exceptions, Ctrl-C too, on the way through C.
             own = isinstance(stream, pa.RecordBatchReader)
             self.reader = stream if own else pa.RecordBatchReader.from_stream(stream)
-        self.schema = polars_schema(self.reader.schema)
+            self.schema = polars_schema(self.reader.schema, self._peek)
         self.labels = index_columns(self.reader.schema)
 
     def pieces(self, request: Request) -> Pieces:
-        names = request.names
+        names, batches, self._peeked = request.names, chain(self._peeked, self.reader), []
         with reading("the Arrow stream", pa.ArrowException), self.reader:
-            yield from stream_pieces((batch.select(names) for batch in self.reader), request)
+            yield from stream_pieces((batch.select(names) for batch in batches), request)
+
+    def _peek(self, _: list[str]) -> list[pa.RecordBatch]:
+        self._peeked = list(islice(filter(len, self.reader), 1))
+        return self._peeked
 
 
-def stream_pieces(batches: Iterable[pa.RecordBatch], request: Request) -> Pieces:
+def stream_pieces(
+    batches: Iterable[pa.RecordBatch], request: Request, *, trusted: bool = False
+) -> Pieces:
     for bundle in regrouped(batches, request.rows):
-        yield partial(lambda bundle: [to_chunk(bundle, request)], bundle)
+        yield partial(lambda bundle: [to_chunk(bundle, request, trusted=trusted)], bundle)
 
 
-def to_chunk(bundle: list[pa.RecordBatch], request: Request, origin: str = "the source") -> Chunk:
-    """Record batches of one schema as one chunk."""
-    batch = bundle[0] if len(bundle) == 1 else pa.concat_batches(bundle)
-    flat, rest = {}, []
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+def to_chunk(
+    bundle: list[pa.RecordBatch],
+    request: Request,
+    origin: str = "the source",
+    *,
+    trusted: bool = False,
+) -> Chunk:
+    """Record batches of one schema as one chunk.
+
+    They are `trusted` if a decoder built their offsets, as for Parquet or DuckDB. An Arrow file's
+    are used as they lie on disk.
+    """
+    if not trusted:
+        for batch in bundle:
+            for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                require_valid(column, f"the column {name!r} in {origin}")
+    batch = _joined(bundle, origin)
+    flat, rest = {}, {}
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        name = field.name
         if name in request.measured and (plain := PLAIN.get(column.type.id)):
             flat[name] = Flat(plain[0], *stored_values(column, plain[1]))
-        elif name in request.coded and isinstance(column, pa.DictionaryArray):
-            flat[name] = _coded(column, f"the key {name!r} in {origin}")
+            continue
+        what, measured = f"the column {name!r} in {origin}", name in request.measured
+        if name in request.coded and isinstance(column, pa.DictionaryArray):
+            flat[name] = _coded(column, what)
         else:
-            rest.append(name)
-    if not rest:
-        return Chunk(NO_COLUMNS, flat, origin)
-    batch = batch.select(rest)
-    if (schema := _importable_schema(batch.schema)) != batch.schema:
-        batch = batch.cast(schema)
-    return Chunk(pl.DataFrame(batch), flat, origin)
+            rest[name] = to_series(
+                field, column, what, measured=measured, key=name in request.coded
+            )
+    return Chunk(frame_of(rest, rest.values()) if rest else NO_COLUMNS, flat, origin)
+
+
+def require_valid(column: pa.Array, what: str) -> None:
+    """Check the sizes, offsets and codes that Polars and the compiled loops follow blindly."""
+    kind = column.type
+    # The full check of these would only add rules about their values, such as a decimal's digits.
+    fixed = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
+    try:
+        column.validate(full=not fixed)
+    except pa.ArrowException as error:
+        raise ReadError(f"Cannot read {what}, whose data is damaged: {error}") from error
+
+
+def _joined(bundle: list[pa.RecordBatch], origin: str) -> pa.RecordBatch:
+    if len(bundle) == 1:
+        return bundle[0]
+    # Joining unites the dictionaries, which may then outgrow narrow codes.
+    schema = pa.schema(map(_with_wide_codes, bundle[0].schema))
+    with reading(origin, pa.ArrowException):
+        return pa.concat_batches([b if b.schema == schema else b.cast(schema) for b in bundle])
+
+
+def _with_wide_codes(field: pa.Field) -> pa.Field:
+    kind = field.type
+    if not pa.types.is_dictionary(kind) or kind.bit_width >= 32 or field.metadata:
+        return field
+    return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
 
 
 def _coded(column: pa.DictionaryArray, what: str) -> Flat:
@@ -79,45 +136,34 @@ def _coded(column: pa.DictionaryArray, what: str) -> Flat:
     # The compiled loops would follow such a code out of bounds.
     if codes.max() >= len(values):
         raise ReadError(f"Cannot read {what}: it has a code that its dictionary lacks.")
-    dictionary = pl.Series(values)
+    dictionary = to_series(pa.field("", values.type), values, what, key=True)
     codes = codes.astype(np.uint32, copy=False).view(np.int32)
     return Flat(dictionary.dtype, codes, None, dictionary)
 
 
-def polars_schema(schema: pa.Schema) -> pl.Schema:
-    """The dtypes of an Arrow schema; `Object` where Polars has none."""
+def polars_schema(
+    schema: pa.Schema, read: Callable[[list[str]], Iterable[pa.RecordBatch]] | None = None
+) -> pl.Schema:
+    """The dtypes of an Arrow schema; `Object` where Polars has none.
+
+    An ordered dictionary of text is an `Enum`, whose categories only the data holds. `read` gives
+    batches with those columns, and only the first that has rows is used.
+    """
     require_distinct(schema.names, "The source")
-    known = pa.schema([_importable(field) for field in schema if _has_dtype(field.type)])
-    with reading("the Arrow schema", pl.exceptions.PanicException, pl.exceptions.PolarsError):
-        dtypes = pl.Schema(known)
-    return pl.Schema({name: dtypes.get(name, pl.Object()) for name in schema.names})
+    dtypes = {f.name: PLAIN[f.type.id][0] if f.type.id in PLAIN else dtype_of(f) for f in schema}
+    ordered = [
+        field.name
+        for field in schema
+        if dtypes[field.name] == pl.Categorical and field.type.ordered
+    ]
+    if ordered and read and (first := next(filter(len, read(ordered)), None)) is not None:
+        for name in ordered:
+            require_valid(values := first[name].dictionary, f"the column {name!r}")
+            dtypes[name] = pl.Enum(pl.Series(values).drop_nulls().unique(maintain_order=True))
+    return pl.Schema(dtypes)
 
 
 def index_columns(schema: pa.Schema) -> frozenset[str]:
     """The columns in which pandas stored its index."""
     stored = (schema.pandas_metadata or {}).get("index_columns", [])
     return frozenset(name for name in stored if isinstance(name, str))
-
-
-def _importable_schema(schema: pa.Schema) -> pa.Schema:
-    if all(kind.id in PLAIN for kind in schema.types):
-        return schema
-    return pa.schema(map(_importable, schema))
-
-
-def _importable(field: pa.Field) -> pa.Field:
-    """The field in a type that Polars has, and that holds the same values."""
-    kind = field.type
-    if pa.types.is_decimal256(kind):
-        return field.with_type(pa.float64())
-    if isinstance(kind, pa.FixedShapeTensorType):
-        return pa.field(field.name, kind.storage_type)
-    if pa.types.is_timestamp(kind) and re.fullmatch(r"[+-]\d\d:(?!00)\d\d", kind.tz or ""):
-        return field.with_type(pa.timestamp(kind.unit, "UTC"))
-    return field
-
-
-def _has_dtype(kind: pa.DataType) -> bool:
-    if pa.types.is_interval(kind) or pa.types.is_union(kind):
-        return False
-    return all(_has_dtype(kind.field(i).type) for i in range(kind.num_fields))

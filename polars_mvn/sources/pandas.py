@@ -1,11 +1,14 @@
 """pandas frames as sources."""
 
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
+from polars_mvn.errors import InputTypeError
 from polars_mvn.sources.arrow import polars_schema, stream_pieces
 from polars_mvn.sources.base import Pieces, Request, Source
 
@@ -19,15 +22,22 @@ class Pandas(Source):
         columns += [(str(name), frame.index.get_level_values(name)) for name in levels]
         self.labels, self.expected_rows = frozenset(map(str, levels)), len(frame)
         self.labels |= {name for name, column in columns if _is_numbered_category(column)}
+        self.originals = dict(columns)
         self.columns = {name: _convertible(column) for name, column in columns}
         empty = [(name, pa.array(self.columns[name][:0]).type) for name, _ in columns]
-        self.schema = polars_schema(pa.schema(empty))
+        self.schema = polars_schema(pa.schema(empty), self._first_row)
 
     def pieces(self, request: Request) -> Pieces:
+        for name in request.coded:
+            if isinstance(converted := self.columns[name], pa.Array | pa.ChunkedArray):
+                _require_same_groups(name, self.originals[name], converted)
         arrays = {
             name: _to_arrow(self.columns[name], name in request.coded) for name in request.names
         }
         return stream_pieces(pa.table(arrays).to_batches(), request)
+
+    def _first_row(self, names: list[str]) -> Any:
+        return pa.table({name: pa.array(self.columns[name][:1]) for name in names}).to_batches()
 
 
 def _to_arrow(column: Any, is_key: bool) -> Any:
@@ -44,6 +54,8 @@ def _is_numbered_category(column: Any) -> bool:
 
 def _convertible(column: Any) -> Any:
     """The column, unless only its values tell its Arrow type."""
+    if isinstance(column.dtype, pd.SparseDtype):
+        return _convertible(pd.Series(column.array.to_dense()))
     if column.dtype != object:
         with suppress(pa.ArrowException, TypeError):
             pa.array(column[:0])
@@ -52,7 +64,25 @@ def _convertible(column: Any) -> Any:
 
 
 def _from_objects(column: Any) -> Any:
-    try:
+    with suppress(pa.ArrowException, OverflowError):
         return pa.array(np.asarray(column), from_pandas=True)
-    except pa.ArrowException, OverflowError:
-        return pa.array(column.astype("string"))
+    if pd.api.types.infer_dtype(column) == "integer":
+        with suppress(pa.ArrowException):
+            integers = [None if pd.isna(value) else Decimal(int(value)) for value in column]
+            return pa.array(integers, pa.decimal256(76))
+    return pa.array(column.astype("string"))
+
+
+def _require_same_groups(name: str, original: Any, converted: Any) -> None:
+    """Giving Python objects one type can merge them, as with 1 and "1", or split 1 from 1.0."""
+    if pa.types.is_nested(converted.type) or pd.api.types.infer_dtype(original) == "string":
+        return
+    # Lists and the like have no hash, and so no groups in pandas.
+    with suppress(TypeError):
+        codes = original.factorize()[0]
+        if np.array_equal(codes, converted.to_pandas(integer_object_nulls=True).factorize()[0]):
+            return
+    raise InputTypeError(
+        f"The key {name!r} mixes types of values, and as one type ({converted.type}) they would "
+        f"fall into other groups. Give it one type, as with df[{name!r}].astype(str)."
+    )

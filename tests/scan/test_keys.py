@@ -175,5 +175,5 @@ def test_long_texts_that_share_their_bytes_are_grouped_by_value(engine, nulls):
 
 def test_a_code_outside_its_dictionary_is_refused(engine):
     key = pa.DictionaryArray.from_arrays(pa.array([0, 7, 1], pa.int8()), ["a", "b"], safe=False)
-    with pytest.raises(mvn.ReadError, match=r"key 'g'.*code that its dictionary lacks"):
+    with pytest.raises(mvn.ReadError, match=r"column 'g'.*out of bounds"):
         mvn.fit(pa.table({"g": key, "x": [1.0, 2, 3]}), group_by="g")
