@@ -12,7 +12,7 @@ from polars_mvn.errors import TooFewRowsError, TooLargeError
 from polars_mvn.formulas.hotelling import t2_critical
 from polars_mvn.formulas.outliers import RowKind
 from polars_mvn.scoring import distances
-from polars_mvn.sources.base import Source
+from polars_mvn.sources.base import Source, reading
 from polars_mvn.sources.frames import Lazy
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.keys import positions, python_rows
@@ -125,7 +125,8 @@ def quantile_points(state: State, source: Source, covariance: Covariance) -> pl.
         .group_by(level.alias("bin"))
         .agg(pl.max("observed"), pl.len().cast(pl.Int64))
     )
-    counted = bins.collect(engine="streaming").sort("bin")
+    with reading("the rows to plot", pl.exceptions.PolarsError):
+        counted = bins.collect(engine="streaming").sort("bin")
     _require_points(counted)
     rank = counted["len"].cum_sum().to_numpy()
     expected = special.chdtri(len(state.columns), (rank[-1] - rank + 0.5) / rank[-1])

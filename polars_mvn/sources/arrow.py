@@ -60,11 +60,9 @@ class Stream(Source):
         return self._peeked
 
 
-def stream_pieces(
-    batches: Iterable[pa.RecordBatch], request: Request, *, trusted: bool = False
-) -> Pieces:
+def stream_pieces(batches: Iterable[pa.RecordBatch], request: Request) -> Pieces:
     for bundle in regrouped(batches, request.rows):
-        yield partial(lambda bundle: [to_chunk(bundle, request, trusted=trusted)], bundle)
+        yield partial(lambda bundle: [to_chunk(bundle, request)], bundle)
 
 
 def to_chunk(
@@ -76,8 +74,8 @@ def to_chunk(
 ) -> Chunk:
     """Record batches of one schema as one chunk.
 
-    They are `trusted` if a decoder built their offsets, as for Parquet or DuckDB. An Arrow file's
-    are used as they lie on disk.
+    They are validated unless `trusted`, as DuckDB's are. Parquet's are not: its decoder builds
+    sound offsets, but passes on text that is not UTF-8.
     """
     if not trusted:
         for batch in bundle:

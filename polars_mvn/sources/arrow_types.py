@@ -12,7 +12,7 @@ from polars_mvn.sources.base import reading
 
 # The most digits that a decimal has in Polars.
 MAX_DIGITS = 38
-WHOLE = pa.decimal128(MAX_DIGITS, 0)
+WHOLE, LARGEST = pa.decimal128(MAX_DIGITS, 0), 10**MAX_DIGITS - 1
 # Time zones that Polars lacks: offsets that are not whole hours.
 ODD_OFFSET = re.compile(r"[+-]\d\d:(?!00)\d\d")
 LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -45,6 +45,9 @@ def to_series(
     # Polars makes null of the time 24:00.
     if pa.types.is_time(kind) and series.null_count() != converted.null_count:
         raise _changed(what, column)
+    # DuckDB exports a HUGEINT as a decimal, even if it has a digit too many.
+    if key and kind == WHOLE and not series.to_physical().is_between(-LARGEST, LARGEST).all():
+        return series.to_physical()
     return series
 
 

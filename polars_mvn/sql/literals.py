@@ -37,9 +37,6 @@ def literals(key: pl.Series, name: str) -> list[str]:
         found = [f"struct_pack({', '.join(row)})" for row in zip(*fields, strict=True)]
     elif dtype in (pl.List, pl.Array):
         found = ["" if row is None else f"[{', '.join(literals(row, name))}]" for row in key]
-    elif isinstance(dtype, pl.Decimal) and not dtype.scale:
-        # A HUGEINT may have one digit more than Polars gives a Python decimal.
-        return literals(key.to_physical(), name)
     elif dtype.is_temporal():
         pairs = zip(key.to_physical(), python_values(key), strict=True)
         found = ["" if tick is None else _time(tick, str(v), dtype, name) for tick, v in pairs]
@@ -62,7 +59,7 @@ def _plain(value: Any, dtype: pl.DataType) -> str:
     if isinstance(dtype, pl.Decimal):
         return f"'{value:f}'::DECIMAL({dtype.precision}, {dtype.scale})"
     # DuckDB would read the longest integers as floats. Quoted, they take the column's type.
-    return f"'{value}'" if abs(value) >= 2**127 else str(value)
+    return f"'{value}'" if abs(int(value)) >= 2**127 else str(value)
 
 
 def _time(tick: int, text: str, dtype: pl.DataType, name: str) -> str:

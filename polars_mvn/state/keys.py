@@ -149,7 +149,8 @@ def common_dtype(name: str, dtypes: Sequence[pl.DataType]) -> pl.DataType:
     if all(dtype.is_integer() or dtype.is_float() for dtype in kinds):
         return pl.Float64()
     if all(dtype.is_integer() or dtype.is_decimal() for dtype in kinds):
-        return pl.Decimal(38, max(getattr(dtype, "scale", 0) for dtype in kinds))
+        scale = max(getattr(dtype, "scale", 0) for dtype in kinds)
+        return pl.Decimal(38, scale) if scale else pl.Int128()
     stamps = [dtype for dtype in kinds if isinstance(dtype, pl.Datetime)]
     if len(stamps) == len(kinds) and len({dtype.time_zone is None for dtype in stamps}) == 1:
         finest = max(stamps, key=lambda dtype: ("ms", "us", "ns").index(dtype.time_unit))

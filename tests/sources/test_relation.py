@@ -25,6 +25,12 @@ def test_no_wide_integer_vanishes(con, kind):
         close(mvn.fit(source, "flag").mean, [0.5])
 
 
+def test_a_hugeint_key_of_39_digits_is_saved_whole(con, tmp_path):
+    fit = mvn.fit(con.sql(f"SELECT {2**127 - 1}::HUGEINT k, 1.0 x"), group_by="k")
+    fit.save(tmp_path / "fit.parquet")
+    assert mvn.load(tmp_path / "fit.parquet").groups["k"].to_list() == [2**127 - 1]
+
+
 def test_an_integer_beyond_128_bits_is_measured_but_is_no_key(con):
     relation = con.sql(f"SELECT '{10**50}'::BIGNUM k, 1.0 x")
     close(mvn.fit(relation).mean, [1e50, 1])
