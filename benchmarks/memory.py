@@ -91,6 +91,8 @@ def main():
         ),
         ("LazyFrame", lazy_fit, BASE, 1),
         ("LazyFrame, 10 times over", lazy_fit, BASE, 10),
+        ("LazyFrame, to stay under 600 MB", lazy_fit, Workload(10 * M, 24, 70), 1),
+        ("LazyFrame", lazy_fit, Workload(12 * M, 32, 100, stored="1M-row groups"), 1),
         ("path", fit, Workload(10 * M, 32, 100, stored="one row group")),
         ("LazyFrame", lazy_fit, Workload(10 * M, 32, 100, stored="one row group"), 1),
         ("path", fit, Workload(10 * M, 32, 100, values="compressible")),

@@ -87,7 +87,7 @@ class Workload:
         elif self.stored == "one row group":
             data.write_parquet(path, row_group_size=self.rows)
         else:
-            size = 1000 if self.stored == "1,000-row groups" else None
+            size = {"1,000-row groups": 1000, "1M-row groups": M}.get(self.stored)
             data.write_parquet(
                 path,
                 compression="snappy" if self.stored == "snappy" else "zstd",
