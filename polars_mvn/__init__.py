@@ -3,10 +3,6 @@
 Importing this package adds `.mvn` to Polars frames.
 """
 
-from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING
-
 from polars_mvn import namespace as _namespace  # noqa: F401
 from polars_mvn.api import fit, fit_em, from_moments, from_stats, load, normality
 from polars_mvn.errors import (
@@ -27,6 +23,7 @@ from polars_mvn.errors import (
 )
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
+lazy from polars_mvn import distributed, sql
 
 __all__ = [
     "DroppedRowsWarning",
@@ -54,12 +51,3 @@ __all__ = [
     "normality",
     "sql",
 ]
-
-if TYPE_CHECKING:
-    from polars_mvn import distributed, sql
-else:
-
-    def __getattr__(name: str) -> ModuleType:
-        if name in ("distributed", "sql"):
-            return import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,21 +1,25 @@
 """The typed entry points."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import polars as pl
 from numpy.typing import ArrayLike
 
-from polars_mvn.estimators import em
+from polars_mvn.errors import FormatError
+from polars_mvn.estimators import em, plain
 from polars_mvn.estimators import normality as normality_tests
-from polars_mvn.estimators.plain import checked, scan
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
-from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.plan import Missing, Plan
+from polars_mvn.scan.stream import ThreadScan
 from polars_mvn.sources.opening import Data, open_source
 from polars_mvn.state import published, storage, stored
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.storage import PathLike
+
+# The class that holds each estimator's results.
+KINDS = {"sample": Fit, "em": EmFit}
 
 
 def fit(
@@ -47,8 +51,8 @@ def fit(
            [6.588, 5.552]])
     """
     opened = open_source(source)
-    batcher = Batcher(Plan.of(opened, columns, group_by, fweights, missing))
-    return Fit(checked(scan(opened, batcher, pooled_only=pooled_only, progress=progress)))
+    scan = ThreadScan(opened, Plan.of(opened, columns, group_by, fweights, missing), progress)
+    return Fit(plain.fit(scan, pooled_only=pooled_only))
 
 
 def fit_em(
@@ -70,9 +74,8 @@ def fit_em(
     array([10.5, 18.7])
     """
     opened = open_source(source)
-    plan = Plan.of(opened, columns, group_by, fweights)
-    completed = em.fit_em(opened, plan, tolerance, max_iterations, progress)
-    return EmFit(completed.state, completed)
+    plan = Plan.of(opened, columns, group_by, fweights, keep_incomplete=True)
+    return EmFit(em.fit_em(ThreadScan(opened, plan, progress), tolerance, max_iterations))
 
 
 def normality(
@@ -93,17 +96,20 @@ def normality(
     [25.664, 1.677, 24.414]
     """
     opened = open_source(source)
-    return normality_tests.normality(
-        opened, Plan.of(opened, columns, group_by, fweights, missing), progress
-    )
+    plan = Plan.of(opened, columns, group_by, fweights, missing)
+    return normality_tests.normality(ThreadScan(opened, plan, progress))
 
 
-def load(path: PathLike) -> Fit:
-    """The fit that `Fit.save` wrote, bit for bit."""
-    return Fit(storage.load(path))
+def load(path: PathLike) -> Fit | Any:
+    """The fit that `save` wrote, bit for bit and of the same kind. A damaged file is refused."""
+    stats, verified = storage.load(path)
+    try:
+        return _opened(stats, verified=verified)
+    except FormatError as error:
+        raise FormatError(f"Cannot load {path}. {error}") from None
 
 
-def from_stats(stats: Data) -> Fit:
+def from_stats(stats: Data) -> Fit | Any:
     """The fit in the rows of `Fit.stats()` or of the `mvn_stats` macro, from any kind of source.
 
     Columns other than the statistics are keys. Rows that share their keys are merged.
@@ -111,7 +117,7 @@ def from_stats(stats: Data) -> Fit:
     >>> mvn.from_stats(by_species.stats()).n
     array([50, 50, 50])
     """
-    return Fit(stored.from_stats(open_source(stats).collect()))
+    return _opened(open_source(stats).collect(), verified=False)
 
 
 def from_moments(
@@ -132,3 +138,12 @@ def from_moments(
     0.2
     """
     return Fit(published.from_moments(n, mean, cov, ddof, columns, groups))
+
+
+def _opened(stats: pl.DataFrame, *, verified: bool) -> Any:
+    state = stored.from_stats(stats, verified=verified)
+    if (kind := KINDS.get(state.notes.estimator)) is None:
+        raise FormatError(
+            f"The estimator {state.notes.estimator!r} is unknown. Upgrade polars_mvn."
+        )
+    return kind(state)

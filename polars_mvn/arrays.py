@@ -11,9 +11,11 @@ type Ints = NDArray[np.int64]
 type Bools = NDArray[np.bool_]
 type Array = NDArray[Any]
 type Rows = slice | Ints | Bools
+# Float64 holds every whole number up to here.
+EXACT_INTEGERS = 2**53
 
 
-def aligned(size: int, make: Callable[[int], Floats] = np.zeros) -> Floats:
+def cache_aligned(size: int, make: Callable[[int], Floats] = np.zeros) -> Floats:
     """An array that starts a cache line, so that no vector straddles two."""
     memory = make(size + 8)
     return memory[-memory.ctypes.data // 8 % 8 :][:size]

@@ -9,6 +9,7 @@ import polars as pl
 from polars_mvn import api
 from polars_mvn.estimators.deferred import deferred_stats
 from polars_mvn.scan.plan import Missing, Plan
+from polars_mvn.scan.stream import ThreadScan
 from polars_mvn.sources.frames import Lazy
 from polars_mvn.state.selection import Selection
 
@@ -47,7 +48,7 @@ class Namespace:
             return self.fit(columns, group_by=group_by, progress=progress, **options).stats()
         source = Lazy(self._frame)
         plan = Plan.of(source, columns, group_by, fweights, missing)
-        return deferred_stats(source, plan, pooled_only=pooled_only, progress=progress)
+        return deferred_stats(ThreadScan(source, plan, progress), pooled_only=pooled_only)
 
 
 pl.api.register_dataframe_namespace("mvn")(Namespace)

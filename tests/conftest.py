@@ -2,10 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import polars_mvn as mvn
-from polars_mvn.core import linalg, spectra
-from polars_mvn.runtime import engine as ledger
 from polars_mvn.scan import plan
-from polars_mvn.scan.engines import choice
 from tests.support import SIZE
 
 settings.register_profile(
@@ -19,15 +16,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["blas", "compiled"])
+@pytest.fixture(params=["numpy", "compiled"])
 def engine(request, monkeypatch):
-    """Send every batch and stack of matrices, however small, through one kind of kernel."""
-    compiled = request.param == "compiled"
-    monkeypatch.setattr(ledger.LEDGER, "lost", 0.0)
-    monkeypatch.setattr(ledger, "LOADING_NANOSECONDS", 0 if compiled else float("inf"))
-    monkeypatch.setattr(choice, "MIN_VALUES", 0)
-    monkeypatch.setattr(linalg, "COMPILED_STACK", 1)
-    monkeypatch.setattr(spectra, "JACOBI_STACK", 1)
+    """Send every batch and stack of matrices, however small, through one engine."""
+    monkeypatch.setenv("POLARS_MVN_ENGINE", request.param)
     return request.param
 
 

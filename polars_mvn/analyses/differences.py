@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -126,7 +127,7 @@ def _with_ratios(state: State, ratios: Ratios) -> State:
     top, bottom = (state.positions(side) for side in zip(*ratios.values(), strict=True))
     added = np.arange(p, len(columns))
 
-    def work(rows: slice) -> dict[str, Array]:
+    def work(rows: slice) -> dict[str, Any]:
         part = moments.take(rows)
         base = np.where(part.n[:, None] > 0, part.mean[:, bottom], 1)
         ratio: Floats = part.mean[:, top] / base
@@ -144,5 +145,10 @@ def _with_ratios(state: State, ratios: Ratios) -> State:
     return replace(
         state,
         columns=columns,
-        moments=replace(moments, **blockwise(work, len(state), len(columns) ** 2)),
+        moments=replace(
+            moments,
+            third=None,
+            dropped_moments=None,
+            **blockwise(work, len(state), len(columns) ** 2),
+        ),
     )

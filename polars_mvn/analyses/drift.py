@@ -7,7 +7,7 @@ from polars_mvn.analyses.pairs import Pairs
 from polars_mvn.arrays import Array, Ints, diagonal
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.scatter import Scatter, Shrinkage, check_shrinkage
-from polars_mvn.core.status import answered
+from polars_mvn.core.status import answered, first_failure
 from polars_mvn.errors import InputError, NotFoundError, listing
 from polars_mvn.formulas.divergence import divergences
 from polars_mvn.runtime.blocks import blockwise
@@ -65,7 +65,7 @@ def from_fit(
 
 def _covariance(moments: Moments, shrinkage: Shrinkage) -> Scatter:
     with np.errstate(all="ignore"):
-        return moments.own_scatter.divided(moments.n - 1).shrunk(shrinkage)
+        return moments.own_scatter.divided(moments.dof).shrunk(shrinkage)
 
 
 def _divergences(
@@ -80,7 +80,13 @@ def _divergences(
         s, reference = _covariance(own, shrinkage), _covariance(other, shrinkage)
         factor, reference_factor = s.factor(), reference.factor()
         fields = divergences(own.minus(other), s.matrix, factor, reference.matrix, reference_factor)
-        return answered(np.maximum(factor.status, reference_factor.status), **fields)
+        return answered(
+            np.maximum(
+                first_failure(own.status, factor.status),
+                first_failure(other.status, reference_factor.status),
+            ),
+            **fields,
+        )
 
     order = np.argsort(-np.nan_to_num(diagonal(second.scatter), posinf=0).max(axis=0, initial=0))
     shared = bool((b == b[:1]).all())

@@ -7,7 +7,7 @@ import numpy as np
 from polars_mvn.arrays import Array, Floats, diagonal
 from polars_mvn.core.linalg import correlation
 from polars_mvn.core.scatter import Scatter, Shrinkage, check_shrinkage
-from polars_mvn.core.status import Codes, answered
+from polars_mvn.core.status import Codes, answered, masked
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.covariance_set import CovarianceSet
 from polars_mvn.state.refusals import require_stratum
@@ -17,9 +17,8 @@ from polars_mvn.state.strata import Strata
 
 def mean(state: State) -> Floats:
     moments = state.moments
-    return (
-        moments.mean if moments.n.all() else np.where(moments.n[:, None] > 0, moments.mean, np.nan)
-    )
+    missing = moments.status | (moments.n == 0)
+    return masked(moments.mean, missing)
 
 
 def status(state: State) -> Codes:

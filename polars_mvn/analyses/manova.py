@@ -71,7 +71,8 @@ def repeated_measures(
     require_stratum("repeated-measures tests", raw := Strata.of(state, within), raw.finite)
     if not raw.keys.width:
         # One matrix then takes the contrasts, in place of every group's.
-        state = replace(state, moments=replace(state.moments, scatter=raw.pooled.matrix[0]))
+        pooled = replace(state.moments, scatter=raw.pooled.matrix[0], pooled_only=True)
+        state = replace(state, moments=pooled)
     strata = Strata.of(orthonormal(state, contrast), within)
     model = linear_model(strata, formula, ss_type, 0, intercept=True)
     root, df, known = _stacked(model, strata)

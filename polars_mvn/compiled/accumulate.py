@@ -16,7 +16,16 @@ from polars_mvn.compiled.pointers import (
     row_of,
     store,
 )
-from polars_mvn.compiled.records import DEPTH, HEADER, LIMIT, TURNS, N, limit_after, move_origin
+from polars_mvn.compiled.records import (
+    DEPTH,
+    HEADER,
+    LIMIT,
+    ROWS,
+    TURNS,
+    N,
+    limit_after,
+    move_origin,
+)
 from polars_mvn.compiled.row_buffer import fill, fill_rows, row_stride
 from polars_mvn.compiled.simd import LANES, add, multiply, multiply_add, splat, subtract, turns
 from polars_mvn.compiled.sorting import (
@@ -29,7 +38,7 @@ from polars_mvn.compiled.sorting import (
     fetch_ahead,
     sort_block,
 )
-from polars_mvn.compiled.tiles import MAX_TILES, TILE, add_tiles
+from polars_mvn.compiled.tiles import MAX_TILES, TILE, multiply_strips
 
 # A cursor has the batch's next row; the rows in the buffer, and how many make a block; the groups
 # of the last block sorted, and how many of those have been added.
@@ -50,16 +59,18 @@ def _centre(
     strips: Pointer,
     pitch: int,
     products: Pointer,
+    cubes: Pointer,
 ) -> None:
     """Put rows, less the origin and times √w, in a strip for each four columns. On the way, add
-    them to the sums and to the products inside each four.
+    them to the sums, the cubes and the products inside each four.
     """
     for j in range(0, width, LANES):
         origin, strip = load(record, HEADER + j), offset(strips, j // LANES * pitch)
-        total = squares = near = far = total2 = squares2 = near2 = far2 = splat(0.0)
+        total = squares = near = far = third = splat(0.0)
+        total2 = squares2 = near2 = far2 = third2 = splat(0.0)
         for i in range(count):
             prefetch(buffer, order[i + ROWS_AHEAD] * row_stride(width) + j)
-            x = share = subtract(load(buffer, order[i] * row_stride(width) + j), origin)
+            x = share = d = subtract(load(buffer, order[i] * row_stride(width) + j), origin)
             if weighted:
                 share = multiply(splat(weights[order[i]]), x)
                 x = multiply(splat(np.sqrt(weights[order[i]])), x)
@@ -70,6 +81,8 @@ def _centre(
             squares, squares2 = squares2, multiply_add(x, x, squares)
             near, near2 = near2, multiply_add(x, once, near)
             far, far2 = far2, multiply_add(x, twice, far)
+            third, third2 = third2, multiply_add(multiply(x, x), d, third)
+        add_to(cubes, j, add(third, third2))
         add_to(record, HEADER + width + j, add(total, total2))
         add_to(products, TURNS * j, add(squares, squares2))
         add_to(products, TURNS * j + LANES, add(near, near2))
@@ -82,8 +95,8 @@ def _add_tiles(strips: Pointer, pitch: int, count: int, width: int, products: Po
     for j in range(0, fours, MAX_TILES):
         for i in range(j + 1, fours):
             tiles = min(MAX_TILES, i - j)
-            add_tiles(
-                tiles, offset(strips, i * pitch), offset(strips, j * pitch), pitch, count, out
+            multiply_strips(
+                tiles, offset(strips, i * pitch), offset(strips, j * pitch), pitch, count, out, True
             )
             out = offset(out, tiles * TILE)
 
@@ -114,26 +127,30 @@ def _add_groups(
         fetch_ahead(records, size, present, k, last)
         record, end, rows = offset(records, present[k] * size), bounds[k + 1], offset(order, first)
         products = pointer(pooled) if shared else offset(record, HEADER + 2 * width)
+        # Without each group's own products there are no third moments, so they go to spare space.
+        cubes = offset(step, 2 * width) if shared else offset(products, len(pairs))
         n, weight = record[N], w[rows[0]] if weighted else 1.0
         if n + weight > record[LIMIT]:
             row = offset(buffer, rows[0] * row_stride(width))
-            to_row = n == 0 or n + weight > limit_after(n)
-            record[LIMIT] = limit_after(weight if to_row else n)
+            to_row = n == 0 or n + weight > limit_after(n, weighted)
+            record[LIMIT] = limit_after(weight if to_row else n, weighted)
             if n:
-                move_origin(record, width, row, to_row, products, pairs, step)
+                move_origin(record, width, row, to_row, products, cubes, pairs, step)
             else:
                 for j in range(0, width, LANES):
                     store(record, HEADER + j, load(row, j))
         most = min(end - first, run - used)
         if weighted:
-            count, n = 1, n + weight
+            count, n, squares = 1, n + weight, weight * weight
             while count < most and n + w[rows[count]] <= record[LIMIT]:
-                count, n = count + 1, n + w[rows[count]]
+                weight = w[rows[count]]
+                count, n, squares = count + 1, n + weight, squares + weight * weight
+            record[ROWS], record[size - 1] = record[ROWS] + count, record[size - 1] + squares
         else:
             count = min(most, np.int64(record[LIMIT] - n))
             n += count
         free = offset(pointer(strips), LANES * used)
-        _centre(record, width, buffer, rows, count, w, weighted, free, pitch, products)
+        _centre(record, width, buffer, rows, count, w, weighted, free, pitch, products, cubes)
         record[N], record[DEPTH] = n, record[DEPTH] + 1
         deepest = record[DEPTH] if record[DEPTH] > deepest else deepest
         first, used = first + count, used + count
@@ -153,7 +170,7 @@ def _drop_incomplete(
     incomplete: Pointer,
     count: int,
     weights: Pointer,
-    weighted: bool,
+    repeats: bool,
     dropped: Pointer,
     listed: Pointer,
 ) -> None:
@@ -164,13 +181,13 @@ def _drop_incomplete(
         lost += incomplete[i]
     for k in range(lost):
         i = listed[k]
-        dropped[ids[i]] += weights[i] if weighted else 1.0
+        dropped[ids[i]] += weights[i] if repeats else 1.0
         ids[i] = -1
 
 
 @kernel(
-    "int64[2] boolean const:int32[1] const:uint8[1] const:float64[1] int64[1] float64[2] int64 "
-    f"float64[2] float64[1] int32[2] float64[2] float64[1] float64[1] {WORKSPACE}"
+    "int64[2] boolean const:int32[1] const:uint8[1] const:float64[1] boolean int64[1] float64[2] "
+    f"int64 float64[2] float64[1] int32[2] float64[2] float64[1] float64[1] {WORKSPACE}"
 )
 def accumulate(
     layout: Ints,
@@ -178,6 +195,7 @@ def accumulate(
     ids: Array,
     incomplete: Bools,
     weights: Floats,
+    repeats: bool,
     cursor: Ints,
     records: Floats,
     base: int,
@@ -198,7 +216,8 @@ def accumulate(
     `unscreened`, before a doubtful value. Unless `base` is zero, it only adds a block that is
     sorted already. Returns the greatest depth.
 
-    `incomplete` and `weights` may be empty. Unless `pooled` is, its second row gets all the
+    `incomplete` and `weights` may be empty; with `repeats` a weight counts rows.
+    Unless `pooled` is, its second row gets all the
     products, and its first holds those of each run.
     """
     width, deepest, at, size = len(layout), 0.0, pointer(cursor), records.shape[1]
@@ -245,6 +264,12 @@ def accumulate(
         if len(incomplete):
             lacking = offset(pointer(incomplete), start)
             _drop_incomplete(
-                own, lacking, count, w, len(weights) > 0, pointer(dropped), row_of(work, ORDER)
+                own,
+                lacking,
+                count,
+                w,
+                repeats and len(weights) > 0,
+                pointer(dropped),
+                row_of(work, ORDER),
             )
         at[START], at[HELD] = start + count, held + count

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polars_mvn.arrays import Floats, aligned
+from polars_mvn.arrays import Floats, cache_aligned
 from polars_mvn.compiled.compiler import kernel
 from polars_mvn.compiled.pointers import load, offset, pointer, store
 from polars_mvn.compiled.simd import LANES, divide, multiply, multiply_add, root, splat, subtract
@@ -11,7 +11,7 @@ from polars_mvn.compiled.simd import LANES, divide, multiply, multiply_add, root
 def whiteners(matrices: Floats, scale: Floats) -> tuple[Floats, Floats]:
     """As `linalg._whiteners`."""
     whitener, inflation = np.empty(matrices.shape), np.empty(scale.shape)
-    space = aligned(LANES * (2 * matrices[0].size + scale.shape[1]))
+    space = cache_aligned(LANES * (2 * matrices[0].size + scale.shape[1]))
     _whiten(*map(np.ascontiguousarray, (matrices, scale)), space, whitener, inflation)
     return whitener, inflation
 

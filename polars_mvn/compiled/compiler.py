@@ -1,15 +1,32 @@
 """Turning functions into kernels."""
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
 from numba.extending import register_jitable
 
+if numba.config.DISABLE_JIT:
+    raise ImportError("NUMBA_DISABLE_JIT is set, and the kernels run only when compiled.")
+
+
+def _source_digest() -> str:
+    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
+    for file in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+# Numba's cache notices a change only in the file of the kernel itself, and not in its helpers or
+# constants. It files code under the function's name, so that name carries this digest.
+SOURCE_DIGEST = _source_digest()
+
 
 def kernel(signature: str | None = None) -> Callable[[Callable[..., Any]], Any]:
-    """Compile without the GIL; the result is kept on disk if any cache folder is writable.
+    """Compile without the GIL; the result is kept on disk if any cache folder is usable.
 
     `signature` lists types such as `int64`, `float64[2]` for a contiguous array of two axes, and
     `const:float64[2]` for one that may be read-only. Without it, only kernels call the function.
@@ -20,9 +37,11 @@ def kernel(signature: str | None = None) -> Callable[[Callable[..., Any]], Any]:
         if signature is None:
             return register_jitable(**options)(function)
         arguments = tuple(map(_type, signature.split()))
+        function.__qualname__ += f"_{SOURCE_DIGEST}"
         try:
             return numba.njit(arguments, cache=True, **options)(function)
-        except RuntimeError:
+        except Exception:
+            # The cache is damaged, full or not writable. Each of those has its own exception.
             return numba.njit(arguments, **options)(function)
 
     return compile_

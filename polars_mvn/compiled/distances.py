@@ -6,7 +6,7 @@ triangular, a strip stops at the last input that its outputs use.
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Floats, Ints, aligned
+from polars_mvn.arrays import Array, Floats, Ints, cache_aligned
 from polars_mvn.compiled.compiler import kernel
 from polars_mvn.compiled.pointers import (
     Pointer,
@@ -32,9 +32,8 @@ from polars_mvn.compiled.sorting import (
     fetch_ahead,
     sort_block,
 )
-from polars_mvn.compiled.tiles import MAX_TILES, TILE, put_tiles
+from polars_mvn.compiled.tiles import MAX_TILES, TILE, multiply_strips
 from polars_mvn.runtime.blocks import each_block
-from polars_mvn.scan.batch import Batch
 
 RUN = LANES * MAX_TILES
 # With many groups a block is this long, so that each record is fetched for several rows.
@@ -58,8 +57,8 @@ class PackedMatrices:
         entries = np.minimum(i, p - 1) * p + np.minimum(j, p - 1)
         outside = np.flatnonzero((i >= p) | (j >= p))
         flat, own = matrices.reshape(len(matrices), -1), len(matrices) > 1
-        self._shared = _NONE if own else aligned(len(i))
-        self._records = aligned(size * (2 * width + len(i) * own)).reshape(size, -1)
+        self._shared = _NONE if own else cache_aligned(len(i))
+        self._records = cache_aligned(size * (2 * width + len(i) * own)).reshape(size, -1)
         self._p, self._summed, self._idle = p, summed, list[Workspace]()
 
         def write(rows: slice) -> None:
@@ -74,19 +73,19 @@ class PackedMatrices:
             self._shared[:] = flat[0, entries]
             self._shared[outside] = 0
 
-    def squares(self, batch: Batch, ids: Array) -> Floats:
+    def squares(self, columns: list[Array], ids: Array) -> Floats:
         """(1, rows) if `summed`, otherwise (p, rows). Rows with the id −1 get any value."""
         groups, width = len(self._records), padded(self._p)
-        block = min(block_rows(groups, width, MAX_BUFFER_VALUES), len(batch))
+        block = min(block_rows(groups, width, MAX_BUFFER_VALUES), len(ids))
         try:
             space = self._idle.pop()
         except IndexError:
             space = None
         if space is None or space.rows < block:
             space = Workspace.of(groups, block, width)
-        out = np.empty((1 if self._summed else self._p, len(batch)))
-        scratch = aligned(RUN * (width + 1) + MAX_TILES * TILE, np.empty)
-        layout, records = describe(batch.columns), self._records
+        out = np.empty((1 if self._summed else self._p, len(ids)))
+        scratch = cache_aligned(RUN * (width + 1) + MAX_TILES * TILE, np.empty)
+        layout, records = describe(columns), self._records
         _squares(layout, ids, self._summed, records, self._shared, scratch, out, *space)
         self._idle.append(space)
         return out
@@ -134,7 +133,7 @@ def _run(
         store(sums, i, splat(0.0))
     for top in range(0, width, LANES):
         length = top + LANES if summed else width
-        put_tiles(strips, matrix, scratch, LANES * width, length, tiles)
+        multiply_strips(strips, matrix, scratch, LANES * width, length, tiles, False)
         matrix = offset(matrix, LANES * length)
         for t in range(strips):
             tile = offset(tiles, TILE * t)

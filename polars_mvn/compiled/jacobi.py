@@ -6,7 +6,7 @@ matrices this small it spends several times as long, one call at a time.
 
 import numpy as np
 
-from polars_mvn.arrays import Bools, Floats, aligned
+from polars_mvn.arrays import Bools, Floats, cache_aligned
 from polars_mvn.compiled.compiler import kernel
 from polars_mvn.compiled.pointers import Pointer, add_to, load, offset, pointer, store
 from polars_mvn.compiled.simd import (
@@ -42,7 +42,7 @@ def orthogonalised(matrices: Floats, companions: Floats) -> tuple[Floats, Floats
     size, p, q = companions.shape
     values, trusted = np.empty((size, p)), np.empty(size, bool)
     right, turned = np.empty((size, p, p)), np.empty((size, p, q))
-    space = aligned(HAND * (p * (p + q + 1) + 4))
+    space = cache_aligned(HAND * (p * (p + q + 1) + 4))
     inputs = map(np.ascontiguousarray, (matrices, companions))
     _orthogonalise(*inputs, MAX_SWEEPS, space, values, right, turned, trusted.view(np.uint8))
     return values, right, turned, trusted

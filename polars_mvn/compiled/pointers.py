@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.extending import intrinsic
 
 from polars_mvn.compiled.simd import (
@@ -18,15 +18,14 @@ from polars_mvn.compiled.simd import (
     VECTOR,
     emit_call,
     emit_shuffle,
-    emit_switch,
-    lanes,
+    vector,
 )
 
 # A value of the type `CPointer`, which exists only inside kernels.
 type Pointer = Any
 BYTE = ir.IntType(8)
-# The dtypes that `read` takes, alternately of eight bytes and four.
-KINDS = [np.dtype(kind) for kind in (np.float64, np.float32, np.int64, np.int32)]
+# The dtypes that kernels read, alternately of eight bytes and four.
+KINDS = (np.float64, np.float32, np.int64, np.int32)
 
 
 def emit_vector_at(builder: Any, start: Any, at: Any, kind: Any = VECTOR) -> Any:
@@ -63,14 +62,14 @@ def _load(_: Any, start: Any, at: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(emit_vector_at(builder, *args), align=8)
 
-    return lanes(start, types.int64), code
+    return vector(start, types.int64), code
 
 
 def _store(_: Any, start: Any, at: Any, value: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], emit_vector_at(builder, *args[:2]), align=8)
 
-    return types.void(start, types.int64, lanes), code
+    return types.void(start, types.int64, vector), code
 
 
 def _add_to(_: Any, start: Any, at: Any, value: Any) -> Any:
@@ -78,7 +77,7 @@ def _add_to(_: Any, start: Any, at: Any, value: Any) -> Any:
         place = emit_vector_at(builder, *args[:2])
         builder.store(builder.fadd(builder.load(place, align=8), args[2]), place, align=8)
 
-    return types.void(start, types.int64, lanes), code
+    return types.void(start, types.int64, vector), code
 
 
 def _acquire(_: Any, start: Any, at: Any) -> Any:
@@ -117,15 +116,11 @@ def emit_across(builder: Any, *starts: Any) -> list[Any]:
     return rows
 
 
-def _address_of(_: Any, start: Any) -> Any:
-    return types.int64(start), lambda _, builder, __, args: builder.ptrtoint(args[0], INT64)
-
-
 def _load_across(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, emit_across(builder, *args))
 
-    return types.UniTuple(lanes, LANES)(a, b, c, d), code
+    return types.UniTuple(vector, LANES)(a, b, c, d), code
 
 
 def _emit_float64(builder: Any, value: Any, dtype: np.dtype[Any], result: Any) -> Any:
@@ -139,36 +134,29 @@ def _emit_float64(builder: Any, value: Any, dtype: np.dtype[Any], result: Any) -
     return builder.fadd(upper, builder.bitcast(low, VECTOR))
 
 
-def _reader(count: int) -> Any:
-    """The intrinsic that reads `count` values as float64."""
+def _reader(dtype: type[np.generic], count: int) -> Any:
+    """The intrinsic that reads `count` values of `dtype`, from an integer address, as float64."""
 
-    def read(_: Any, address: Any, kind: Any, at: Any) -> Any:
-        def shaped(scalar: Any) -> Any:
-            return ir.VectorType(scalar, count) if count > 1 else scalar
+    def shaped(scalar: Any) -> Any:
+        return ir.VectorType(scalar, count) if count > 1 else scalar
 
-        def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            def emit(number: int) -> Any:
-                scalar = (ir.DoubleType(), ir.FloatType(), INT64, INT32)[number]
-                start = builder.inttoptr(args[0], scalar.as_pointer())
-                value = builder.load(
-                    emit_vector_at(builder, start, args[2], shaped(scalar)), align=1
-                )
-                return _emit_float64(builder, value, KINDS[number], shaped(ir.DoubleType()))
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        scalar = context.get_value_type(from_dtype(np.dtype(dtype)))
+        start = builder.inttoptr(args[0], scalar.as_pointer())
+        value = builder.load(emit_vector_at(builder, start, args[1], shaped(scalar)), align=1)
+        return _emit_float64(builder, value, np.dtype(dtype), shaped(ir.DoubleType()))
 
-            return emit_switch(builder, args[1], range(len(KINDS)), emit)
-
-        return (lanes if count > 1 else types.float64)(*[types.int64] * 3), code
-
-    return intrinsic(read)
+    typed = (vector if count > 1 else types.float64)(types.int64, types.int64), code
+    return intrinsic(lambda _, address, at: typed)
 
 
 # These give pointers: to an array, to a row of a matrix, at an integer address, and further on.
 pointer, row_of, floats_at, offset = map(intrinsic, (_pointer, _row_of, _floats_at, _offset))
-address_of = intrinsic(_address_of)
 load, store, add_to, prefetch = map(intrinsic, (_load, _store, _add_to, _prefetch))
 # A thread that acquires the int64 which another released also sees all that it wrote before.
 acquire, release = map(intrinsic, (_acquire, _release))
-# read(address, kind, i) is element i of the `KINDS[kind]` at an integer address.
-read, read_vector = _reader(1), _reader(LANES)
+# Each takes an integer address and a position, and reads one value or a vector as float64.
+read_f8, read_f4, read_i8, read_i4 = (_reader(kind, 1) for kind in KINDS)
+load_f8, load_f4, load_i8, load_i4 = (_reader(kind, LANES) for kind in KINDS)
 # load_across(a, b, c, d) is four vectors, of which the i-th has a[i], b[i], c[i] and d[i].
 load_across = intrinsic(_load_across)

@@ -2,31 +2,36 @@
 
 import numpy as np
 
-from polars_mvn.arrays import Ints
+from polars_mvn.arrays import EXACT_INTEGERS, Array, Ints
 from polars_mvn.compiled.compiler import kernel
 from polars_mvn.compiled.pointers import (
     KINDS,
     Pointer,
     floats_at,
     load_across,
+    load_f4,
+    load_f8,
+    load_i4,
+    load_i8,
     offset,
     prefetch,
-    read,
-    read_vector,
+    read_f4,
+    read_f8,
+    read_i4,
+    read_i8,
     store,
 )
-from polars_mvn.compiled.simd import LANES, multiply_add, splat, total
-from polars_mvn.scan.numbers import EXACT_INTEGERS, Numbers
+from polars_mvn.compiled.simd import LANES, Vector, multiply_add, splat, total
 
 # The fields of a row of `describe`.
 ADDRESS, KIND, LENGTH = range(FIELDS := 3)
-FLOAT64, INT64 = (KINDS.index(np.dtype(kind)) for kind in (np.float64, np.int64))
+FLOAT64, FLOAT32, INT64, INT32 = range(len(KINDS))
 # One fill should stay in the first cache, yet read a long enough stretch of each column.
 FILL_VALUES, MIN_FILL = 1 << 11, 128
 MAX_FILL = FILL_VALUES // LANES
 EXACT_SQUARE = float(EXACT_INTEGERS) ** 2
 SPARE = (1 + LANES) * MAX_FILL
-_KINDS = {dtype: kind for kind, dtype in enumerate(KINDS)}
+_KINDS = {np.dtype(dtype): kind for kind, dtype in enumerate(KINDS)}
 
 
 def padded(p: int) -> int:
@@ -34,13 +39,13 @@ def padded(p: int) -> int:
     return -(-p // LANES) * LANES
 
 
-def describe(columns: list[Numbers]) -> Ints:
+def describe(columns: list[Array]) -> Ints:
     """Where each position of a row buffer's row comes from; all zero past an embedding's first.
 
-    It holds addresses, so `columns` must outlive it.
+    Each column is (rows, length). The result holds addresses, so `columns` must outlive it.
     """
     layout = []
-    for values, _, _ in columns:
+    for values in columns:
         layout += [values.ctypes.data, _KINDS[values.dtype], length := values.shape[1]]
         layout += [0, 0, 0] * (length - 1)
     layout += [0, 0, 0] * (-len(layout) // FIELDS % LANES)
@@ -60,13 +65,28 @@ def fill_rows(width: int) -> int:
 
 
 @kernel()
+def read(address: int, kind: int, i: int) -> float:
+    """Element i of the `KINDS[kind]` at an integer address."""
+    if kind <= FLOAT32:
+        return read_f8(address, i) if kind == FLOAT64 else read_f4(address, i)  # type: ignore[no-any-return]
+    return read_i8(address, i) if kind == INT64 else read_i4(address, i)  # type: ignore[no-any-return]
+
+
+@kernel()
+def _read_vector(address: int, kind: int, i: int) -> Vector:
+    if kind <= FLOAT32:
+        return load_f8(address, i) if kind == FLOAT64 else load_f4(address, i)
+    return load_i8(address, i) if kind == INT64 else load_i4(address, i)
+
+
+@kernel()
 def _convert(address: int, kind: int, start: int, count: int, out: Pointer) -> bool:
     """Copy values as float64, and say whether any is doubtful."""
     squares, other, rest = splat(0.0), splat(0.0), 0.0
     for i in range(0, count & -LANES, LANES):
         # The next stretch. Odd kinds are half as wide as a float.
         prefetch(floats_at(address), (start + count + i) >> (kind & 1))
-        values = read_vector(address, kind, start + i)
+        values = _read_vector(address, kind, start + i)
         store(out, i, values)
         squares, other = other, multiply_add(values, values, squares)
     for i in range(count & -LANES, count):

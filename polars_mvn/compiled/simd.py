@@ -18,7 +18,7 @@ INT32, INT64 = ir.IntType(32), ir.IntType(64)
 # Two orders of the lanes, which between them put each beside every other. Only one crosses between
 # the halves of a vector, which is slow.
 TURNED = [(1, 0, 3, 2), (2, 3, 1, 0)]
-# A value of the type `lanes`, which exists only inside kernels.
+# A value of the type `vector`, which exists only inside kernels.
 type Vector = Any
 
 
@@ -33,7 +33,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 register_model(_VectorType)(_VectorModel)
-lanes = _VectorType()
+vector = _VectorType()
 
 
 def emit_call(builder: Any, name: str, result: Any, args: Any) -> Any:
@@ -42,33 +42,13 @@ def emit_call(builder: Any, name: str, result: Any, args: Any) -> Any:
     return builder.call(function, args)
 
 
-def emit_switch(builder: Any, choice: Any, numbers: range, emit: Callable[[int], Any]) -> Any:
-    """Run what `emit` emits for the one of `numbers` that `choice` is, and return its value."""
-    cases = builder.switch(choice, never := builder.append_basic_block())
-    found, end = [], builder.append_basic_block()
-    for number in numbers:
-        cases.add_case(number, case := builder.append_basic_block())
-        builder.position_at_end(case)
-        found.append((emit(number), builder.block))
-        builder.branch(end)
-    builder.position_at_end(never)
-    builder.unreachable()
-    builder.position_at_end(end)
-    if found[0][0] is None:
-        return None
-    chosen = builder.phi(found[0][0].type)
-    for value, block in found:
-        chosen.add_incoming(value, block)
-    return chosen
-
-
 def emit_multiply_add(builder: Any, *args: Any) -> Any:
     return emit_call(builder, "llvm.fmuladd.v4f64", VECTOR, args)
 
 
 def emit_splat(builder: Any, value: Any) -> Any:
-    vector = builder.insert_element(ir.Constant(VECTOR, ir.Undefined), value, INT32(0))
-    return emit_shuffle(builder, vector, vector, 0, 0, 0, 0)
+    first = builder.insert_element(ir.Constant(VECTOR, ir.Undefined), value, INT32(0))
+    return emit_shuffle(builder, first, first, 0, 0, 0, 0)
 
 
 def emit_shuffle(builder: Any, a: Any, b: Any, *order: int) -> Any:
@@ -76,7 +56,7 @@ def emit_shuffle(builder: Any, a: Any, b: Any, *order: int) -> Any:
 
 
 def _splat(_: Any, value: Any) -> Any:
-    return lanes(types.float64), lambda _, builder, __, args: emit_splat(builder, *args)
+    return vector(types.float64), lambda _, builder, __, args: emit_splat(builder, *args)
 
 
 def _total(_: Any, a: Any) -> Any:
@@ -84,7 +64,7 @@ def _total(_: Any, a: Any) -> Any:
         w, x, y, z = (builder.extract_element(args[0], INT32(lane)) for lane in range(LANES))
         return builder.fadd(builder.fadd(w, y), builder.fadd(x, z))
 
-    return types.float64(lanes), code
+    return types.float64(vector), code
 
 
 def _turns(_: Any, a: Any) -> Any:
@@ -92,12 +72,12 @@ def _turns(_: Any, a: Any) -> Any:
         turned = [emit_shuffle(builder, *args * 2, *order) for order in TURNED]
         return context.make_tuple(builder, signature.return_type, turned)
 
-    return types.UniTuple(lanes, 2)(lanes), code
+    return types.UniTuple(vector, 2)(vector), code
 
 
 def _lanewise(operands: int, emit: Callable[..., Any]) -> Any:
     """The intrinsic that takes so many vectors, and gives `emit(builder, *vectors)`."""
-    typed = lanes(*[lanes] * operands), lambda _, builder, __, args: emit(builder, *args)
+    typed = vector(*[vector] * operands), lambda _, builder, __, args: emit(builder, *args)
     # Numba reads the number of arguments off the function.
     typers = lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed
     return intrinsic(typers[operands - 1])

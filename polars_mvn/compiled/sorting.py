@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Floats, aligned
+from polars_mvn.arrays import Array, Floats, cache_aligned
 from polars_mvn.compiled.compiler import kernel
 from polars_mvn.compiled.pointers import Pointer, prefetch, row_of
 from polars_mvn.compiled.row_buffer import SPARE, row_stride
@@ -36,8 +36,8 @@ class Workspace(NamedTuple):
         return cls(
             np.empty(groups + MIN_TALLY, np.int32),
             work,
-            aligned(SPARE),
-            aligned((rows + 3) * row_stride(width), np.empty),
+            cache_aligned(SPARE),
+            cache_aligned((rows + 3) * row_stride(width), np.empty),
         )
 
     def counting(self, groups: int) -> Workspace:

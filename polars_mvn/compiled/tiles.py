@@ -1,78 +1,61 @@
 """The inner loop of every compiled matrix product.
 
-A strip is a sequence of vectors. The tile of strips a and b is the 4 × 4 matrix Σₖ aₖ·bₖᵀ.
+A strip is a sequence of vectors. The tile of strips a and b is the 4 × 4 matrix Σₖ aₖ·bₖᵀ, which
+is held as four vectors.
 """
 
-from functools import reduce
-from typing import Any
+from polars_mvn.compiled.compiler import kernel
+from polars_mvn.compiled.pointers import Pointer, load, offset, store
+from polars_mvn.compiled.simd import LANES, Vector, add, multiply_add, splat
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
-
-from polars_mvn.compiled.pointers import emit_vector_at
-from polars_mvn.compiled.simd import (
-    INT64,
-    LANES,
-    VECTOR,
-    emit_multiply_add,
-    emit_splat,
-    emit_switch,
-)
-
+type Tile = tuple[Vector, Vector, Vector, Vector]
 TILE = LANES * LANES
 # Three tiles keep twelve sums in registers, and with their operands fill all sixteen.
 MAX_TILES = 3
 
 
-def _emit_loop(builder: Any, tiles: int, adding: bool, *args: Any) -> None:
-    a, b, pitch, length, out = args
-    before, loop, after = builder.block, *(builder.append_basic_block() for _ in range(2))
-    stop = builder.mul(length, INT64(LANES))
-    strips = [builder.gep(b, [builder.mul(pitch, INT64(t))]) for t in range(tiles)]
-    builder.branch(loop)
+@kernel()
+def _plus_outer(tile: Tile, a: Pointer, k: int, right: Vector) -> Tile:
+    return (
+        multiply_add(splat(a[k]), right, tile[0]),
+        multiply_add(splat(a[k + 1]), right, tile[1]),
+        multiply_add(splat(a[k + 2]), right, tile[2]),
+        multiply_add(splat(a[k + 3]), right, tile[3]),
+    )
 
-    builder.position_at_end(loop)
-    at = builder.phi(INT64)
-    # A lone tile has two of each sum, which take turns so that no addition waits for the last.
-    copies = 2 if tiles == 1 else 1
-    sums = {
-        (i, t): [builder.phi(VECTOR) for _ in range(copies)]
-        for i in range(LANES)
-        for t in range(tiles)
-    }
-    right = [builder.load(emit_vector_at(builder, strip, at), align=8) for strip in strips]
-    updated = {}
+
+@kernel()
+def _write(out: Pointer, tile: Tile, adding: bool) -> None:
     for i in range(LANES):
-        left = emit_splat(builder, builder.load(builder.gep(a, [builder.add(at, INT64(i))])))
-        for t in range(tiles):
-            oldest, *others = sums[i, t]
-            updated[i, t] = [*others, emit_multiply_add(builder, left, right[t], oldest)]
-            for old, new in zip(sums[i, t], updated[i, t], strict=True):
-                old.add_incoming(ir.Constant(VECTOR, None), before)
-                old.add_incoming(new, loop)
-    at.add_incoming(INT64(0), before)
-    at.add_incoming(following := builder.add(at, INT64(LANES)), loop)
-    builder.cbranch(builder.icmp_signed("<", following, stop), loop, after)
-
-    builder.position_at_end(after)
-    for (i, t), values in updated.items():
-        place = emit_vector_at(builder, out, INT64(t * TILE + i * LANES))
-        old = [builder.load(place, align=8)] if adding else []
-        builder.store(reduce(builder.fadd, values + old), place, align=8)
+        store(out, LANES * i, add(tile[i], load(out, LANES * i)) if adding else tile[i])
 
 
-def _tiles(*, adding: bool) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        counts = range(1, MAX_TILES + 1)
-        emit_switch(builder, args[0], counts, lambda k: _emit_loop(builder, k, adding, *args[1:]))
+@kernel()
+def multiply_strips(
+    count: int, a: Pointer, b: Pointer, pitch: int, length: int, out: Pointer, adding: bool
+) -> None:
+    """Write, or add, to `out` the tiles of the strip at `a` with each of `count` strips.
 
-    def tiles(_: Any, count: Any, a: Any, b: Any, pitch: Any, length: Any, out: Any) -> Any:
-        return types.void(types.int64, a, b, types.int64, types.int64, out), code
-
-    return intrinsic(tiles)
-
-
-# put_tiles(count, a, b, pitch, length, out) writes to `out` the tiles of the strip at `a` with each
-# of `count` strips, which start at `b` and lie `pitch` floats apart. `length` must be positive.
-put_tiles, add_tiles = _tiles(adding=False), _tiles(adding=True)
+    Those start at `b` and lie `pitch` floats apart. All strips have `length` vectors.
+    """
+    zero, stop = splat(0.0), LANES * length
+    first = second = third = (zero, zero, zero, zero)
+    if count == 1:
+        for k in range(0, stop, LANES):
+            # Two sums take turns, so that no addition waits for the one before.
+            first, second = second, _plus_outer(first, a, k, load(b, k))
+        _write(out, first, adding)
+        _write(out, second, True)
+        return
+    if count == 2:
+        for k in range(0, stop, LANES):
+            first = _plus_outer(first, a, k, load(b, k))
+            second = _plus_outer(second, a, k, load(b, k + pitch))
+    else:
+        for k in range(0, stop, LANES):
+            first = _plus_outer(first, a, k, load(b, k))
+            second = _plus_outer(second, a, k, load(b, k + pitch))
+            third = _plus_outer(third, a, k, load(b, k + 2 * pitch))
+        _write(offset(out, 2 * TILE), third, adding)
+    _write(out, first, adding)
+    _write(offset(out, TILE), second, adding)

@@ -7,15 +7,15 @@ lazy from scipy.linalg import lapack
 
 from polars_mvn.arrays import Floats, Ints, Rows, diagonal, outer
 from polars_mvn.core.status import Codes, Status, flag
-from polars_mvn.runtime.engine import LEDGER
+from polars_mvn.runtime.engine import use_compiled
 lazy from polars_mvn.compiled.cholesky import whiteners
 
 # The share of a variance that summing and merging may get wrong.
 ARITHMETIC_NOISE = 1e-12
 # Past this width, one LAPACK call per matrix beats NumPy operations across the stack.
 VECTORISED_WIDTH = 32
-# The least stack for compiled code, and what NumPy loses to it for each entry.
-COMPILED_STACK, NANOSECONDS = 64, 4
+# What NumPy loses to compiled code for each entry.
+NANOSECONDS = 8
 # A column is blamed for a dependency when its weight in it exceeds this share of the largest.
 BLAME_SHARE = 1e-3
 
@@ -138,8 +138,8 @@ def degenerate_columns(scatter: Floats, noise: Floats) -> tuple[Ints, Ints]:
 
 def _whiteners(matrices: Floats, scale: Floats) -> tuple[Floats, Floats]:
     """The whiteners, and the diagonal of each R⁻¹, where `scale` (G, p) turns a matrix into R."""
-    narrow = matrices.shape[-1] <= VECTORISED_WIDTH
-    if narrow and len(matrices) >= COMPILED_STACK and LEDGER.repays(NANOSECONDS * matrices.size):
+    suited = matrices.shape[-1] <= VECTORISED_WIDTH and len(matrices) > 0
+    if suited and use_compiled(NANOSECONDS * matrices.size, "cholesky"):
         return whiteners(matrices, scale)
     # With the groups varying fastest, every operation runs over long contiguous vectors.
     inverse = _inverse_cholesky(matrices, scale := np.asfortranarray(scale))

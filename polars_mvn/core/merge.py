@@ -6,31 +6,72 @@ from typing import Any
 import numpy as np
 
 from polars_mvn.arrays import Bools, Floats, Ints, outer, ranks, two_sum
-from polars_mvn.core.moments import Moments
+from polars_mvn.core.moments import ColumnMoments, Moments, degrees_of_freedom
 from polars_mvn.runtime.blocks import each_block
 
 
 def merge(a: Moments, b: Moments) -> Moments:
     """The moments of the rows of `a` and `b` together, group by group."""
-    n = a.n + b.n
-    share = b.n / np.maximum(n, 1)
-    weight = a.n * share
-    d = np.where(weight[:, None] > 0, b.minus(a), 0)
-    # Stepping from the larger side keeps the step, and so its rounding error, small.
-    from_a = (a.n >= b.n)[:, None]
-    step = d * np.where(from_a, share[:, None], -(a.n / np.maximum(n, 1))[:, None])
-    mean, residual = two_sum(
-        np.where(from_a, a.mean, b.mean), np.where(from_a, a.residual, b.residual) + step
-    )
+    first, second = a.weight[:, None], b.weight[:, None]
+    mean, residual, d, between = _merge_means(first, a, second, b)
     if a.pooled_only:
-        scaled = d * np.sqrt(weight)[:, None]
+        scaled = d * np.sqrt(between)
         scatter = scaled.T @ scaled
     else:
         scatter = outer(d, d)
-        scatter *= weight[:, None, None]
+        scatter *= between[:, None]
     scatter += a.scatter
     scatter += b.scatter
-    return Moments(n, a.dropped + b.dropped, mean, residual, a.noise + b.noise, scatter)
+    third = None
+    if a.third is not None and b.third is not None:
+        # Pébay's update (2008).
+        lean = between * (first - second) * d * d + 3 * (first * b.squares() - second * a.squares())
+        third = a.third + b.third + d * lean / np.where(between > 0, first + second, 1)
+    weight, weight_squares = a.weight + b.weight, a.weight_squares + b.weight_squares
+    return Moments(
+        n=a.n + b.n,
+        dropped=a.dropped + b.dropped,
+        weight=weight,
+        weight_squares=weight_squares,
+        dof=degrees_of_freedom(weight, weight_squares),
+        status=np.maximum(a.status, b.status),
+        mean=mean,
+        residual=residual,
+        noise=a.noise + b.noise,
+        scatter=scatter,
+        third=third,
+        dropped_moments=merge_columns(a.dropped_moments, b.dropped_moments),
+        pooled_only=a.pooled_only,
+    )
+
+
+def merge_columns(first: Floats | None, second: Floats | None) -> Floats | None:
+    """Merge stacked `ColumnMoments`, of which None stands for no rows."""
+    if first is None or second is None:
+        return second if first is None else first
+    a, b = ColumnMoments.of(first), ColumnMoments.of(second)
+    mean, residual, d, between = _merge_means(a.weight, a, b.weight, b)
+    squares = a.squares + b.squares + between * d * d
+    return np.stack([a.weight + b.weight, mean, residual, squares], axis=1)
+
+
+def _merge_means(
+    first: Floats, a: Moments | ColumnMoments, second: Floats, b: Moments | ColumnMoments
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """For sides of weight `first` and `second`: the two-float mean, the difference d of their
+    means, and the weight with which d·dᵀ joins the scatter.
+    """
+    total = first + second
+    total[total == 0] = 1
+    between = first * (second / total)
+    d = np.where(between > 0, (b.mean - a.mean) + (b.residual - a.residual), 0)
+    # Stepping from the larger side keeps the step, and so its rounding error, small.
+    from_a = first >= second
+    step = d * (np.where(from_a, second, -first) / total)
+    mean, residual = two_sum(
+        np.where(from_a, a.mean, b.mean), np.where(from_a, a.residual, b.residual) + step
+    )
+    return mean, residual, d, between
 
 
 def absorb(into: Moments, at: Ints, take: Callable[[Ints], Moments], rows: Ints) -> None:
@@ -47,7 +88,10 @@ def absorb(into: Moments, at: Ints, take: Callable[[Ints], Moments], rows: Ints)
         if into.n[targets].any() or into.dropped[targets].any():
             merged = merge(into.take(targets), merged)
         for name, values in into.per_group.items():
-            values[targets] = getattr(merged, name)
+            if (new := getattr(merged, name)) is not None:
+                values[targets] = new
+            elif name == "third":
+                values[targets] = np.where(merged.n[:, None] > 0, np.nan, 0)
         return merged.scatter if into.pooled_only else None
 
     with np.errstate(all="ignore"):
@@ -83,7 +127,8 @@ def merge_windows(moments: Moments, starts: Ints, lengths: Ints) -> Moments:
 
     Spans of 1, 2, 4, ... groups make up every window, so nothing is ever subtracted.
     """
-    windows = Moments.zeros(len(starts), moments.p, pooled_only=False)
+    with_dropped = moments.dropped_moments is not None
+    windows = Moments.zeros(len(starts), moments.p, pooled_only=False, with_dropped=with_dropped)
     spans, span, starts = moments, 1, starts.copy()
     while True:
         using = np.flatnonzero(lengths & span)

@@ -1,6 +1,7 @@
 """The sufficient statistics of each group, and their linear maps."""
 
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,35 +12,78 @@ from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.runtime.blocks import blockwise
 
 
+class ColumnMoments(NamedTuple):
+    """Each column's own moments, (G, p), in the rows that have a value for it."""
+
+    weight: Floats
+    mean: Floats
+    residual: Floats
+    squares: Floats
+
+    @classmethod
+    def of(cls, stacked: Floats) -> ColumnMoments:
+        """Views of an array (G, 4, p)."""
+        return cls(*stacked.swapaxes(0, 1))
+
+
 @dataclass(frozen=True)
 class Moments:
     """Count, mean and scatter of G groups in p columns. An empty group is all zeros.
 
     Attributes:
-        n: (G,) rows used.
+        n: (G,) rows used. A row with a frequency weight counts that many times.
         dropped: (G,) rows left out for a missing value.
+        weight, weight_squares: (G,), Σw and Σw². Both equal `n` without `weights=`.
+        dof: (G,), the divisor of the covariance: `n_effective` − 1, unless an estimator sets it.
+        status: (G,), why an iterative estimator found no estimate.
         mean: (G, p), rounded to float64.
         residual: (G, p), the true mean less `mean`.
         noise: (G, p), the summed squares of the source values' rounding errors, at most.
-        scatter: (G, p, p); or (p, p), their sum alone, when `pooled_only`.
+        scatter: (G, p, p), Σw·d·dᵀ about the mean; or (p, p), their sum, when `pooled_only`.
+        third: (G, p), Σw·d³. NaN for a group where it is unknown, and None if it is in all.
+        dropped_moments: (G, 4, p), the `ColumnMoments` of the dropped rows, if any are kept.
     """
 
     n: Ints
     dropped: Ints
+    weight: Floats
+    weight_squares: Floats
+    dof: Floats
+    status: Codes
     mean: Floats
     residual: Floats
     noise: Floats
     scatter: Floats
+    third: Floats | None = None
+    dropped_moments: Floats | None = None
+    pooled_only: bool = False
 
     @classmethod
-    def zeros(cls, size: int, p: int, *, pooled_only: bool) -> Moments:
-        return cls(
-            n=np.zeros(size, np.int64),
-            dropped=np.zeros(size, np.int64),
-            mean=np.zeros((size, p)),
-            residual=np.zeros((size, p)),
-            noise=np.zeros((size, p)),
-            scatter=np.zeros((p, p) if pooled_only else (size, p, p)),
+    def of(cls, n: Ints, mean: Floats, scatter: Floats, **given: Any) -> Moments:
+        """Fields that are not `given` are those of unweighted, exact, complete rows."""
+        size = len(n)
+        defaults = {
+            "dropped": np.zeros(size, np.int64),
+            "weight": n.astype(float),
+            "weight_squares": n.astype(float),
+            "status": np.zeros(size, np.uint8),
+            "residual": np.zeros(mean.shape),
+            "noise": np.zeros(mean.shape),
+        }
+        fields: dict[str, Any] = defaults | given
+        if "dof" not in fields:
+            fields["dof"] = degrees_of_freedom(fields["weight"], fields["weight_squares"])
+        return cls(n=n, mean=mean, scatter=scatter, **fields)
+
+    @classmethod
+    def zeros(cls, size: int, p: int, *, pooled_only: bool, with_dropped: bool = False) -> Moments:
+        return cls.of(
+            np.zeros(size, np.int64),
+            np.zeros((size, p)),
+            np.zeros((p, p) if pooled_only else (size, p, p)),
+            third=None if pooled_only else np.zeros((size, p)),
+            dropped_moments=np.zeros((size, 4, p)) if with_dropped else None,
+            pooled_only=pooled_only,
         )
 
     def __len__(self) -> int:
@@ -50,10 +94,6 @@ class Moments:
         return int(self.mean.shape[1])
 
     @property
-    def pooled_only(self) -> bool:
-        return self.scatter.ndim == 2
-
-    @property
     def width(self) -> int:
         """The number of values kept for each group."""
         return values_per_group(self.p, pooled_only=self.pooled_only)
@@ -61,16 +101,30 @@ class Moments:
     @property
     def size(self) -> int:
         """The number of values kept in all."""
-        return sum(values.size for values in vars(self).values())
+        return len(self) * self.width + self.p**2 * self.pooled_only
+
+    @property
+    def weighted(self) -> bool:
+        return not ((self.weight == self.n).all() and (self.weight_squares == self.n).all())
+
+    @property
+    def n_effective(self) -> Floats:
+        """(G,), (Σw)² / Σw². It is the sample size in every formula, and `n` without weights."""
+        return effective_size(self.weight, self.weight_squares)
 
     @property
     def own_scatter(self) -> Scatter:
-        return Scatter(self.scatter, self.noise, np.maximum(self.n - 1, 0))
+        """Each group's scatter, on the scale at which it is `dof` times the covariance."""
+        scatter = Scatter(self.scatter, self.noise, self.dof)
+        if (self.weight == self.weight_squares).all():
+            return scatter
+        return scatter.divided(_ratio(self.weight_squares, self.weight, empty=1))
 
     @property
     def per_group(self) -> dict[str, Array]:
         """The fields that have a group axis, by name."""
-        return {k: v for k, v in vars(self).items() if k != "scatter" or not self.pooled_only}
+        arrays = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return {k: v for k, v in arrays.items() if k != "scatter" or not self.pooled_only}
 
     @property
     def finite(self) -> Bools:
@@ -79,17 +133,19 @@ class Moments:
         return finite if self.pooled_only else finite & np.isfinite(diagonal(self.scatter))
 
     def usable(self, rows: int) -> Codes:
-        """Whether each group is finite and has at least `rows` rows."""
+        """Whether each group has finite estimates and at least `rows` rows."""
         finite = self.finite
         broken = flag(np.False_ if finite.all() else ~finite.all(axis=1), Status.NON_FINITE)
-        return np.maximum(flag(self.n < rows, Status.TOO_FEW_ROWS), broken)
+        found = np.maximum(flag(self.n < rows, Status.TOO_FEW_ROWS), broken)
+        # An empty group stands in nobody's way, whatever an estimator made of it.
+        return np.where(self.status * (self.n > 0), self.status, found)
 
     def take(self, rows: Rows) -> Moments:
         """Some of the groups. A pooled scatter belongs to none of them, so it becomes zero."""
-        taken = {name: gather(values, rows) for name, values in self.per_group.items()}
+        taken: dict[str, Any] = {k: gather(values, rows) for k, values in self.per_group.items()}
         if self.pooled_only:
             taken["scatter"] = np.zeros_like(self.scatter)
-        return Moments(**taken)
+        return Moments(**taken, pooled_only=self.pooled_only)
 
     def take_or_empty(self, rows: Ints) -> Moments:
         """As `take`, with an empty group wherever `rows` is −1."""
@@ -108,48 +164,66 @@ class Moments:
         return (self.mean - point) + self.residual
 
     def select(self, columns: Ints) -> Moments:
-        return replace(
-            self,
-            mean=self.mean.take(columns, axis=1),
-            residual=self.residual.take(columns, axis=1),
-            noise=self.noise.take(columns, axis=1),
-            scatter=self.scatter.reshape(*self.scatter.shape[:-2], self.p**2).take(
-                columns[:, None] * self.p + columns, axis=-1
-            ),
-        )
+        vectors: dict[str, Any] = {
+            name: values.take(columns, axis=-1)
+            for name, values in self.per_group.items()
+            if values.ndim > 1 and name != "scatter"
+        }
+        flat = self.scatter.reshape(*self.scatter.shape[:-2], self.p**2)
+        return replace(self, **vectors, scatter=flat.take(columns[:, None] * self.p + columns, -1))
 
     def mapped(self, weights: Floats, *further: Floats) -> Moments:
         """The moments of weights · x, for `weights` (k, p); then of each `further` map of that."""
         if further and self.pooled_only:
             return self.mapped(weights).mapped(*further)
 
-        def work(rows: slice) -> dict[str, Array]:
+        def work(rows: slice) -> tuple[Floats, ...]:
             part = self.take(rows)
             mean, residual = linear_map(part.mean, part.residual, weights)
             if self.pooled_only:
-                noise = mapped_noise(part.noise, np.outer(part.n, variance), weights)
-                return {"mean": mean, "residual": residual, "noise": noise}
-            scatter = part.own_scatter.mapped(weights)
+                return mean, residual, mapped_noise(part.noise, self.squares(rows), weights)
+            scatter = Scatter(part.scatter, part.noise, part.dof).mapped(weights)
             for step in further:
                 (mean, residual), scatter = linear_map(mean, residual, step), scatter.mapped(step)
-            return {
-                "mean": mean,
-                "residual": residual,
-                "noise": scatter.noise,
-                "scatter": scatter.matrix,
-            }
+            return mean, residual, scatter.noise, scatter.matrix
 
-        variance = diagonal(self.scatter) / max(int(self.n.sum()), 1) if self.pooled_only else 0
-        fields = blockwise(work, len(self), max(self.width, len(weights) ** 2))
-        if self.pooled_only:
-            fields["scatter"] = mapped_scatter(self.scatter, weights)
-        return replace(self, **fields)
+        mean, residual, noise, *own = blockwise(work, len(self), max(self.width, len(weights) ** 2))
+        return replace(
+            self,
+            mean=mean,
+            residual=residual,
+            noise=noise,
+            scatter=own[0] if own else mapped_scatter(self.scatter, weights),
+            third=None,
+            dropped_moments=None,
+        )
+
+    def squares(self, rows: slice = slice(None)) -> Floats:
+        """(G, p), the scatter's diagonal. A pooled one is shared out by weight."""
+        if not self.pooled_only:
+            return diagonal(self.scatter[rows])
+        return np.outer(self.weight[rows] / (self.weight.sum() or 1), diagonal(self.scatter))
 
 
 def values_per_group(p: int, *, pooled_only: bool) -> int:
-    return 2 + 3 * p + (0 if pooled_only else p * p)
+    return 5 + 3 * p + (0 if pooled_only else p + p * p)
 
 
-def rounding_noise(n: Ints, mean: Floats, scatter_diagonal: Array, epsilon: Floats) -> Floats:
-    """Σ (x·ε/2)² for each group and column, where ε (p,) is that of the source's dtype."""
-    return n[:, None] * (epsilon / 2 * mean) ** 2 + (epsilon / 2) ** 2 * scatter_diagonal
+def effective_size(weight: Floats, weight_squares: Floats) -> Floats:
+    # In this order it is exact when both are the count.
+    return weight * _ratio(weight, weight_squares, empty=0)
+
+
+def degrees_of_freedom(weight: Floats, weight_squares: Floats) -> Floats:
+    return np.maximum(effective_size(weight, weight_squares) - 1, 0)
+
+
+def rounding_noise(weight: Array, mean: Floats, squares: Array, epsilon: Floats) -> Floats:
+    """Σ w·(x·ε/2)² for each group and column, where ε (p,) is that of the source's dtype."""
+    return weight[:, None] * (epsilon / 2 * mean) ** 2 + (epsilon / 2) ** 2 * squares
+
+
+def _ratio(top: Floats, bottom: Floats, *, empty: float) -> Floats:
+    ratio = np.full(len(top), float(empty))
+    np.divide(top, bottom, out=ratio, where=bottom > 0)
+    return ratio

@@ -15,16 +15,16 @@ def segment_sum(values: Array, ids: Ints, size: int) -> Array:
     starts = np.flatnonzero(ranks(ids[order]) % SUM_RUN == 0)
     ends = np.append(starts[1:], len(ids))
 
-    def add(runs: slice) -> dict[str, Array]:
+    def add(runs: slice) -> Array:
         first, last = starts[runs.start], ends[runs.stop - 1]
         sums = np.empty((runs.stop - runs.start, *values.shape[1:]), values.dtype)
         for which, members in by_length(order[first:last], ends[runs] - starts[runs]):
             sums[which] = np.einsum("km...->k...", values.take(members, axis=0))
-        return {"sum": sums}
+        return sums
 
     total = np.zeros((size, *values.shape[1:]), values.dtype)
     if len(ids):
-        sums = blockwise(add, len(starts), values.size // len(starts))["sum"]
+        sums = blockwise(add, len(starts), values.size // len(starts))
         owners = ids[order[starts]]
         if (np.diff(owners) == 0).any():
             return segment_sum(sums, owners, size)

@@ -4,11 +4,11 @@ import numpy as np
 
 from polars_mvn.arrays import Array, Floats, Ints, diagonal
 from polars_mvn.core.linalg import times, trace_of_product, transposed
-from polars_mvn.runtime.engine import LEDGER
+from polars_mvn.runtime.engine import use_compiled
 lazy from polars_mvn.compiled.jacobi import orthogonalised
 
-# Jacobi's method beats LAPACK up to this width, on a stack of at least so many matrices.
-JACOBI_WIDTH, JACOBI_STACK = 16, 64
+# Jacobi's method beats LAPACK up to this width.
+JACOBI_WIDTH = 16
 # What LAPACK loses to it, for each entry.
 LAPACK_NANOSECONDS = 80
 # Entries this close in size are a tie, so that rounding never picks a vector's sign.
@@ -47,8 +47,8 @@ def aligned_gap(first: Floats, second: Floats) -> Floats:
 
 
 def _prefers_jacobi(matrices: Floats) -> bool:
-    suited = matrices.shape[1] <= JACOBI_WIDTH and len(matrices) >= JACOBI_STACK
-    return suited and LEDGER.repays(LAPACK_NANOSECONDS * matrices.size)
+    suited = matrices.shape[1] <= JACOBI_WIDTH and len(matrices) > 0
+    return suited and use_compiled(LAPACK_NANOSECONDS * matrices.size, "jacobi")
 
 
 def _lapack_eigenvectors(matrices: Floats) -> tuple[Floats, Floats]:

@@ -2,11 +2,12 @@
 
 from enum import IntEnum
 from functools import reduce
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from polars_mvn.arrays import Array, Bools, Ints
+from polars_mvn.arrays import Array, Bools, Floats, Ints
 
 type Codes = NDArray[np.uint8]
 
@@ -48,14 +49,15 @@ def worst_by(status: Codes, ids: Ints, size: int) -> Codes:
     return worst
 
 
-def answered(status: Codes, **fields: Array) -> dict[str, Array]:
-    """The fields as floats, NaN wherever `status` is not OK, and then the status itself."""
-    failed = status != Status.OK
-    result = {}
-    for name, values in fields.items():
-        values = np.asarray(values, float)
-        if values.ndim < status.ndim or failed.any():
-            mask = failed.reshape(failed.shape + (1,) * (values.ndim - status.ndim))
-            values = np.where(mask, np.nan, values)
-        result[name] = values
-    return {**result, "status": status}
+def masked(values: ArrayLike, status: Codes) -> Floats:
+    """`values` as floats, with NaN wherever `status`, which has their first axes, is not OK."""
+    values, failed = np.asarray(values, float), status != Status.OK
+    if values.ndim >= status.ndim and not failed.any():
+        return values
+    mask = failed.reshape(failed.shape + (1,) * (values.ndim - status.ndim))
+    return np.where(mask, np.nan, values)
+
+
+def answered(status: Codes, **fields: Any) -> dict[str, Array]:
+    """The `masked` fields, and then the status itself."""
+    return {name: masked(values, status) for name, values in fields.items()} | {"status": status}

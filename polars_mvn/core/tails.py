@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 lazy from scipy import special
 
-from polars_mvn.arrays import Array, Floats
+from polars_mvn.arrays import Floats
 from polars_mvn.runtime.blocks import blockwise
 
 # SciPy's tails lose accuracy, then return 0, well before underflow; below this we use our own.
@@ -23,12 +23,19 @@ SMOOTH_DF, SMOOTH_ALPHA, CURVE_DEGREE = 2, 1e-4, 24
 MANY, SERIES_DF, SERIES_REACH, SERIES_TERMS = 1024, 14, 0.5, 12
 
 
-def f_tail(f: ArrayLike, df1: ArrayLike, df2: ArrayLike) -> dict[str, Array]:
+class Tail(TypedDict):
+    """An upper tail, as the two fields that every test's result has."""
+
+    p_value: Floats
+    log_p_value: Floats
+
+
+def f_tail(f: ArrayLike, df1: ArrayLike, df2: ArrayLike) -> Tail:
     """`p_value` and `log_p_value` of F statistics. The arguments broadcast; NaN stays NaN."""
     return _tail(_near_f_tail, _log_f_tail, f, df1, df2)
 
 
-def chi2_tail(chi2: ArrayLike, df: ArrayLike) -> dict[str, Array]:
+def chi2_tail(chi2: ArrayLike, df: ArrayLike) -> Tail:
     """`p_value` and `log_p_value` of χ² statistics. The arguments broadcast; NaN stays NaN."""
     return _tail(lambda x, a: special.chdtrc(a, x), _log_chi2_tail, chi2, df)
 
@@ -40,17 +47,15 @@ def f_critical(alpha: float, df1: ArrayLike, df2: ArrayLike) -> Floats:
     pairs, back = np.unique(first + 1j * second, return_inverse=True)
     a, b = pairs.real, pairs.imag
 
-    def work(rows: slice) -> dict[str, Array]:
+    def work(rows: slice) -> Floats:
         x = special.betainccinv(a[rows] / 2, b[rows] / 2, alpha)
         rest = 1 - x
         # Near 1, x has too few digits left to give 1 − x.
         near = x > 0.5
         rest[near] = special.betaincinv(b[rows][near] / 2, a[rows][near] / 2, alpha)
-        return {
-            "f": np.where((a[rows] > 0) & (b[rows] > 0), b[rows] * x / (a[rows] * rest), np.nan)
-        }
+        return np.where((a[rows] > 0) & (b[rows] > 0), b[rows] * x / (a[rows] * rest), np.nan)
 
-    return blockwise(work, len(pairs), 64)["f"][back].reshape(first.shape)
+    return blockwise(work, len(pairs), 64)[back].reshape(first.shape)
 
 
 def t_critical(alpha: float, df: Floats) -> Floats:
@@ -72,23 +77,21 @@ def _log_t_curve(alpha: float) -> Callable[[Floats], Floats]:
     )
 
 
-def _tail(
-    near: Callable[..., Any], far: Callable[..., Floats], *arguments: ArrayLike
-) -> dict[str, Array]:
+def _tail(near: Callable[..., Any], far: Callable[..., Floats], *arguments: ArrayLike) -> Tail:
     arrays = np.broadcast_arrays(*(np.asarray(argument, float) for argument in arguments))
     flat = [array.reshape(-1) for array in arrays]
 
-    def work(rows: slice) -> dict[str, Array]:
+    def work(rows: slice) -> tuple[Floats, Floats]:
         statistic, *dfs = (array[rows] for array in flat)
         p = near(np.maximum(statistic, 0), *dfs)
         log_p = np.log(p)
         if (beyond := (p < FAR_TAIL) & np.isfinite(statistic)).any():
             log_p[beyond] = far(statistic[beyond], *(df[beyond] for df in dfs))
             p[beyond] = np.exp(log_p[beyond])
-        return {"p_value": p, "log_p_value": log_p}
+        return p, log_p
 
-    tails = blockwise(work, len(flat[0]), 16)
-    return {name: values.reshape(arrays[0].shape) for name, values in tails.items()}
+    p, log_p = (tail.reshape(arrays[0].shape) for tail in blockwise(work, len(flat[0]), 16))
+    return {"p_value": p, "log_p_value": log_p}
 
 
 def _near_f_tail(f: Floats, df1: Floats, df2: Floats) -> Floats:

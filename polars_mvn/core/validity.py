@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Floats, diagonal, outer
+from polars_mvn.arrays import Array, Floats, Ints, diagonal, outer
 from polars_mvn.core.linalg import factorise
 from polars_mvn.runtime.blocks import blockwise
 
@@ -18,7 +18,7 @@ def covariance_fault(matrices: Floats, noise: Floats) -> tuple[int, str] | None:
     """
     p = matrices.shape[-1]
 
-    def work(rows: slice) -> dict[str, Array]:
+    def work(rows: slice) -> Array:
         stack = matrices[rows].copy()
         negative = (diagonal(stack) < 0).any(axis=1)
         if (broken := ~np.isfinite(diagonal(stack))).any():
@@ -31,8 +31,24 @@ def covariance_fault(matrices: Floats, noise: Floats) -> tuple[int, str] | None:
         skewed = (np.abs(stack - stack.swapaxes(1, 2)) > SLACK * outer(scale, scale)).any(
             axis=(1, 2)
         )
-        return {"fault": np.select([negative, skewed, factorise(stack).status > 0], [1, 2, 3])}
+        return np.select([negative, skewed, factorise(stack).status > 0], [1, 2, 3])
 
-    faults = blockwise(work, len(matrices), p * p)["fault"]
+    faults = blockwise(work, len(matrices), p * p)
     faulty = np.flatnonzero(faults)
     return (int(faulty[0]), FAULTS[faults[faulty[0]]]) if len(faulty) else None
+
+
+def excess_rank(matrices: Floats, noise: Floats, n: Ints) -> int | None:
+    """The first of the covariance `matrices` (G, p, p) whose rank is more than its n − 1."""
+    p = matrices.shape[-1]
+    short = np.flatnonzero((n > 0) & (n <= p))
+
+    def work(rows: slice) -> Array:
+        stack = matrices[short[rows]]
+        scale = 1 / np.sqrt(diagonal(stack) + noise[short[rows]] / SLACK)
+        scaled = np.nan_to_num(stack * outer(scale, scale), posinf=0, neginf=0)
+        rank: Array = (np.linalg.eigvalsh(scaled) > SLACK * p).sum(axis=1)
+        return rank
+
+    faulty = short[blockwise(work, len(short), p * p) >= n[short]]
+    return int(faulty[0]) if len(faulty) else None

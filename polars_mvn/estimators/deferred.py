@@ -3,19 +3,17 @@
 import polars as pl
 
 from polars_mvn.core.moments import Moments
-from polars_mvn.estimators.plain import checked, scan
-from polars_mvn.scan.batcher import Batcher
-from polars_mvn.scan.plan import Plan, element_count
-from polars_mvn.sources.base import Source
+from polars_mvn.estimators.plain import fit
+from polars_mvn.scan.plan import element_count
+from polars_mvn.scan.reducer import Scan
 from polars_mvn.state.keys import conformed
 from polars_mvn.state.state import State
 from polars_mvn.state.stored import to_stats
 
 
-def deferred_stats(
-    source: Source, plan: Plan, *, pooled_only: bool, progress: bool | None
-) -> pl.LazyFrame:
+def deferred_stats(scan: Scan, *, pooled_only: bool) -> pl.LazyFrame:
     """The frame of `to_stats`, with its schema known before any row is read."""
+    plan = scan.plan
     keys = pl.DataFrame(schema={key.name: key.dtype for key in plan.keys})
     widths = [element_count(column.dtype) for column in plan.measured]
     p = sum(width or 1 for width in widths)
@@ -26,10 +24,7 @@ def deferred_stats(
         schema = pl.Schema({k: v if k in keys.columns else _as_lists(v) for k, v in schema.items()})
 
     def run() -> pl.DataFrame:
-        stats = to_stats(
-            checked(scan(source, Batcher(plan), pooled_only=pooled_only, progress=progress))
-        )
-        return conformed(stats, schema)
+        return conformed(to_stats(fit(scan, pooled_only=pooled_only)), schema)
 
     return pl.defer(run, schema=schema)
 

@@ -1,56 +1,35 @@
 """The MLE from incomplete rows: one scan by group and pattern, then EM on those summaries."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
-from polars_mvn.arrays import Floats, Ints, diagonal, outer, two_sum
+from polars_mvn.arrays import Floats, diagonal, outer, two_sum
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.segments import segment_sum
-from polars_mvn.core.status import Codes, Status, flag
+from polars_mvn.core.status import Status, flag, masked
 from polars_mvn.errors import InputError, NotConvergedError, SingularError, TooFewRowsError, listing
-from polars_mvn.estimators.plain import require_rows, scan
+from polars_mvn.estimators.plain import require_rows
 from polars_mvn.formulas import em
-from polars_mvn.scan.batcher import Batcher
-from polars_mvn.scan.patterns import Patterns, observed_in
-from polars_mvn.scan.plan import Plan
-from polars_mvn.sources.base import Source
+from polars_mvn.scan.patterns import PatternReducer, observed_in
+from polars_mvn.scan.reducer import Scan
+from polars_mvn.state.frames import Field, lists_of, result_frame
 from polars_mvn.state.keys import index, subset
 from polars_mvn.state.refusals import describe_singular, refuse
-from polars_mvn.state.state import State
+from polars_mvn.state.state import Notes, State
 
 
-@dataclass(frozen=True)
-class Completed:
-    """What EM found.
-
-    Attributes:
-        state: the moments that complete rows are expected to have. They are not Wishart.
-        cells: the summaries by pattern, without the pattern in which nothing is observed.
-    """
-
-    state: State
-    cells: em.Cells
-    log_likelihood: Floats
-    little: Floats
-    iterations: Ints
-    status: Codes
-
-
-def fit_em(
-    source: Source, plan: Plan, tolerance: float, max_iterations: int, progress: bool | None
-) -> Completed:
+def fit_em(scan: Scan, tolerance: float, max_iterations: int) -> State:
+    """The moments that complete rows are expected to have, on n degrees of freedom."""
     if not (tolerance > 0 and max_iterations >= 1):
         raise InputError(
             f"tolerance and max_iterations must be positive; got {tolerance!r} and "
             f"{max_iterations!r}."
         )
-    batcher = Batcher(replace(plan, missing="keep"))
-    by_pattern = require_rows(
-        scan(source, batcher, pooled_only=False, progress=progress, prepare=Patterns(batcher).keyed)
-    )
-    names = [key.name for key in plan.keys]
+    by_pattern = require_rows(scan.run(PatternReducer))
+    names = [key.name for key in scan.plan.keys]
     with np.errstate(all="ignore"):
         start, cells = _cells(by_pattern, names)
         size, n, p = len(start), start.moments.n, start.moments.p
@@ -73,18 +52,29 @@ def fit_em(
             residual=residual,
             noise=noise * n[:, None],
             scatter=found.cov * n[:, None, None],
+            dof=n.astype(float),
+            status=found.status,
         )
-    result = Completed(
-        replace(start, moments=moments),
-        cells,
-        found.log_likelihood,
-        found.little,
-        found.iterations,
-        found.status,
+    details: dict[str, Field] = {
+        "log_likelihood": masked(found.log_likelihood, found.status),
+        "little": found.little,
+        "iterations": found.iterations,
+        "patterns": _patterns(cells, size),
+        "status": found.status,
+    }
+    state = replace(
+        start, moments=moments, notes=Notes("em"), details=result_frame(pl.DataFrame(), details)
     )
     if found.status.all():
-        _refuse(result, start, together)
-    return result
+        _refuse(state, start, together)
+    return state
+
+
+def _patterns(cells: em.Cells, size: int) -> pl.Series:
+    """For each group, a list of its patterns: the positions of the `missing` columns, and `n`."""
+    cell, column = np.nonzero(~cells.observed)
+    missing = lists_of(pl.Series(column, dtype=pl.Int32), cell, len(cells.n))
+    return lists_of(pl.DataFrame({"missing": missing, "n": cells.n}).to_struct(), cells.group, size)
 
 
 def _cells(by_pattern: State, names: list[str]) -> tuple[State, em.Cells]:
@@ -108,7 +98,7 @@ def _cells(by_pattern: State, names: list[str]) -> tuple[State, em.Cells]:
     own = np.zeros((size, p, p))
     diagonal(own)[...] = segment_sum(diagonal(scatter) + weight * offset**2, group, size)
     mean, residual = two_sum(origin, shift)
-    start = Moments(
+    start = Moments.of(
         n=segment_sum(moments.n * used, group, size),
         dropped=segment_sum(moments.dropped + moments.n * ~used, group, size),
         mean=mean,
@@ -120,12 +110,13 @@ def _cells(by_pattern: State, names: list[str]) -> tuple[State, em.Cells]:
     return State(keys, by_pattern.columns, start), cells
 
 
-def _refuse(result: Completed, start: State, together: Floats) -> None:
-    state, g = result.state, int(np.argmax(result.status != Status.TOO_FEW_ROWS))
-    status, label, columns = Status(result.status[g]), state.label(g), state.columns
+def _refuse(state: State, start: State, together: Floats) -> None:
+    g = int(np.argmax(state.moments.status != Status.TOO_FEW_ROWS))
+    iterations = state.details["iterations"][g]
+    status, label, columns = Status(state.moments.status[g]), state.label(g), state.columns
     if status == Status.NOT_CONVERGED:
         raise NotConvergedError(
-            f"EM did not converge for {label} in {result.iterations[g]:,} iterations. Raise "
+            f"EM did not converge for {label} in {iterations:,} iterations. Raise "
             "max_iterations=, or leave out columns that are rarely observed together."
         )
     if status == Status.NOT_IDENTIFIED:

@@ -6,8 +6,10 @@ import numpy as np
 
 from polars_mvn.arrays import Array, Bools, Floats, Ints, diagonal, outer
 from polars_mvn.core.linalg import apply, congruent, dot, factorise, trace_of_product
+from polars_mvn.core.result import Result
 from polars_mvn.core.segments import segment_sum
 from polars_mvn.core.status import Codes, Status
+from polars_mvn.core.tails import chi2_tail
 from polars_mvn.formulas.likelihood import normal_log_likelihood
 from polars_mvn.runtime.blocks import each_block
 
@@ -43,6 +45,18 @@ class Solution:
     little: Floats
     iterations: Ints
     status: Codes
+
+
+@dataclass(frozen=True, kw_only=True)
+class LittleTest(Result):
+    chi2: Floats
+    df1: Array
+    p_value: Floats
+    log_p_value: Floats
+
+
+def little_test(chi2: Floats, df: Array, status: Codes) -> LittleTest:
+    return LittleTest(chi2=chi2, df1=df, **chi2_tail(chi2, df), status=status)
 
 
 def completion(precision: Floats, observed: Bools) -> tuple[Floats, Floats, Floats]:

@@ -1,43 +1,20 @@
-"""`Fit`'s ways to make another fit without reading the rows again, and to store itself."""
+"""`Fit`'s ways to make another fit without reading the rows again."""
 
 from collections.abc import Iterable
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 
 import polars as pl
 
-from polars_mvn.errors import InputError, InputTypeError
+from polars_mvn.errors import InputTypeError
 from polars_mvn.model.base import Grouped
-from polars_mvn.state import algebra, storage
+from polars_mvn.state import algebra
 from polars_mvn.state.algebra import Combinations
 from polars_mvn.state.combine import merge_states
-from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection
-from polars_mvn.state.storage import PathLike
-from polars_mvn.state.stored import to_stats
 
 
 class Algebra(Grouped):
-    def group(self, /, *value: Group, **keys: Any) -> Self:
-        """One group, as a fit without keys. Give its value, or each key by name.
-
-        >>> by_species.group(species="setosa").n
-        50
-        """
-        if bool(value) == bool(keys):
-            raise InputError("Give a group by its values or by key names, as in group(site='a').")
-        return type(self)(
-            algebra.one_group(self._state, keys or (value[0] if len(value) == 1 else value))
-        )
-
-    def filter(self, *predicates: pl.Expr) -> Self:
-        """The groups for which expressions of the keys, `n` and `n_dropped` all hold.
-
-        >>> by_species.filter(pl.col("species") != "setosa", pl.col("n") >= 30).n
-        array([50, 50])
-        """
-        return type(self)(algebra.filter_groups(self._state, predicates))
-
     def select(self, columns: Selection, *more: str | pl.Expr) -> Self:
         """Some of the columns, on the same rows: those dropped for another column stay dropped.
 
@@ -86,15 +63,3 @@ class Algebra(Grouped):
         if wrong := [type(other).__name__ for other in others if not isinstance(other, Algebra)]:
             raise InputTypeError(f"merge takes fits, each as an argument; got {wrong[0]}.")
         return type(self)(merge_states([fit._state for fit in (self, *others)]))
-
-    def stats(self) -> pl.DataFrame:
-        """All that the fit knows, a row for each group. `from_stats` takes it back.
-
-        >>> by_species.stats().columns[:6]
-        ['species', 'n', 'n_dropped', 'columns', 'mean', 'scatter']
-        """
-        return to_stats(self._state)
-
-    def save(self, path: PathLike) -> None:
-        """Write `stats()` as one Parquet file. A failure leaves any file at `path` as it was."""
-        storage.save(self._state, path)

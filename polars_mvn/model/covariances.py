@@ -4,13 +4,11 @@ from typing import Literal
 
 import polars as pl
 
-from polars_mvn.analyses import components, covariance_tests, drift
+from polars_mvn.analyses import components, covariance_tests
 from polars_mvn.analyses.arguments import Contrast
 from polars_mvn.analyses.covariance_tests import Structure
-from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.model.base import Grouped
 from polars_mvn.state.covariance_set import Covariance
-from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection
 
 
@@ -62,39 +60,6 @@ class Covariances(Grouped):
         0.752
         """
         return covariance_tests.mauchly(self._state, contrast, covariance, within)
-
-    def divergence(
-        self, reference: Group, *, shrinkage: Shrinkage = None, within: Selection | None = None
-    ) -> pl.DataFrame:
-        """How far each group's normal distribution is from that of a group or of another fit.
-
-        `kl` = `kl_mean` + `kl_cov` is KL(group ‖ reference) in nats. `frechet` is in the data's
-        units, and `frechet_squared` is what FID reports. Another fit is matched by its keys.
-
-        >>> by_species.divergence("versicolor")["kl"].round(1).to_list()
-        [52.7, 10.5]
-        """
-        if isinstance(reference, Covariances):
-            return drift.from_fit(self._state, reference._state, shrinkage, within)
-        return drift.from_group(self._state, reference, shrinkage, within)
-
-    def pca(
-        self,
-        *,
-        on: Literal["cov", "corr"] = "cov",
-        n_components: int | None = None,
-        covariance: Covariance = "separate",
-        within: Selection | None = None,
-    ) -> pl.DataFrame:
-        """Principal components of each group's S, or of the pooled one, largest first.
-
-        `eigenvalue` is the component's variance. `loadings` (p,) has unit length, and its largest
-        entry is positive.
-
-        >>> by_species.rollup().pca(on="corr")["share"].round(3).to_list()
-        [0.73, 0.229, 0.037, 0.005]
-        """
-        return components.pca(self._state, on, n_components, covariance, within)
 
     def discriminants(self, *, within: Selection | None = None) -> pl.DataFrame:
         """The combinations of columns that best separate the groups, a row for each.

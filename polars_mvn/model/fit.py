@@ -1,23 +1,19 @@
 """The result of one pass over the data."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from polars_mvn.analyses import estimates
-from polars_mvn.errors import needing
 from polars_mvn.model.algebra import Algebra
 from polars_mvn.model.covariances import Covariances
 from polars_mvn.model.display import Display
+from polars_mvn.model.distribution import Distribution
 from polars_mvn.model.estimates import Estimates
 from polars_mvn.model.means import Means
-from polars_mvn.model.rows import RowExpressions
-
-if TYPE_CHECKING:
-    from polars_mvn.plot.charts import Plots
+from polars_mvn.model.monitoring import Monitoring
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Estimates, Algebra, Means, Covariances, RowExpressions):
+class Fit(Estimates, Algebra, Means, Covariances, Monitoring, Distribution):
     """Each group's count, mean and scatter matrix, and all that follows from them.
 
     Immutable and picklable. Arrays are read-only and in the order of `groups`. Shapes are given
@@ -31,13 +27,6 @@ class Fit(Estimates, Algebra, Means, Covariances, RowExpressions):
     versicolor  50          0  ok
     virginica   50          0  ok
     """
-
-    @property
-    def plot(self) -> Plots:
-        """Altair charts. They need the `plot` extra."""
-        with needing("plot", "altair"):
-            from polars_mvn.plot.charts import Plots
-        return Plots(self._state)
 
     def _display(self) -> Display:
         return Display.of(

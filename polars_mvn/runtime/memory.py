@@ -1,6 +1,7 @@
-"""Refusing work that memory cannot hold, before the system kills the process."""
+"""The memory that threads may share, and refusing work that memory cannot hold."""
 
 import sys
+from functools import cache
 from pathlib import Path
 
 lazy import psutil
@@ -9,6 +10,8 @@ from polars_mvn.errors import TooLargeError
 
 # Anything smaller is not worth the system calls.
 ALWAYS_FITS = 64 << 20
+# Of the machine's memory. Larger machines have more cores, and so can keep more threads busy.
+BUDGET_SHARE = 1 / 24
 
 
 def require_memory(needed: float, what: str, way_out: str, available: float | None = None) -> None:
@@ -21,6 +24,13 @@ def require_memory(needed: float, what: str, way_out: str, available: float | No
             f"{what} would need {needed / 1e9:,.1f} GB of memory, "
             f"and {available / 1e9:,.1f} GB is available. {way_out}"
         )
+
+
+@cache
+def working_budget() -> float:
+    """The bytes that all threads of one call may use between them, besides the result."""
+    caps = _container_limits() if sys.platform == "linux" else []
+    return BUDGET_SHARE * float(min([psutil.virtual_memory().total, *caps]))
 
 
 def available_memory() -> int:

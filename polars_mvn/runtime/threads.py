@@ -11,26 +11,57 @@ from typing import Any
 import polars as pl
 lazy from threadpoolctl import ThreadpoolController
 
-_alone = ContextVar("alone", default=False)
+from polars_mvn.runtime.memory import working_budget
+
+_most = ContextVar("most", default=sys.maxsize)
 _lock = threading.Lock()
 _limit = ExitStack()
 _holders = 0
 
 
+class Lock:
+    """A lock that can be pickled, and arrives unlocked, so that its owner can go to a cluster."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type[Lock], tuple[()]]:
+        return Lock, ()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
 def thread_count() -> int:
     """As many as Polars uses, so that `POLARS_MAX_THREADS` governs both."""
-    return 1 if _alone.get() else pl.thread_pool_size()
+    return min(_most.get(), pl.thread_pool_size())
+
+
+def affordable_threads(bytes_each: float) -> int:
+    """As many as the memory budget allows, if each needs so much; but at least two."""
+    if (threads := thread_count()) <= 2:
+        return threads
+    return max(2, min(threads, int(working_budget() // max(bytes_each, 1))))
+
+
+@contextmanager
+def at_most(threads: int) -> Iterator[None]:
+    """Lower `thread_count` for the work inside."""
+    token = _most.set(min(threads, _most.get()))
+    try:
+        yield
+    finally:
+        _most.reset(token)
 
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """Keep the work inside on the calling thread, for a scheduler that has its own threads."""
-    token = _alone.set(True)
-    try:
-        with single_threaded_blas():
-            yield
-    finally:
-        _alone.reset(token)
+    with at_most(1), single_threaded_blas():
+        yield
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Rows as kernels take them: numbers, missing values, keys and weights."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Array, Bools, Floats, Ints, gather
+from polars_mvn.errors import NotFoundError, listing
 from polars_mvn.scan.numbers import Numbers
 from polars_mvn.state.keys import frame_of
 
@@ -30,7 +31,10 @@ class Batch:
 
     Attributes:
         incomplete: (rows,), the rows to drop; None if there are none.
-        weights: (rows,), positive whole numbers; None for all ones.
+        weights: (rows,), positive; None for all ones.
+        repeats: whether a weight counts repeated rows, as `fweights` do.
+        names: the p measurements, with an embedding's elements spelled out.
+        epsilon: (p,), the relative spacing of the dtypes that they came in.
         screen: unless None, the values may still hide NaN or integers beyond 2⁵³. Finding those
             takes a pass of its own, which the compiled kernel is spared until it meets one.
     """
@@ -40,6 +44,9 @@ class Batch:
     incomplete: Bools | None = None
     weights: Floats | None = None
     screen: Callable[[Batch], Batch] | None = None
+    repeats: bool = True
+    names: tuple[str, ...] = ()
+    epsilon: Floats = field(default_factory=lambda: np.zeros(1))
 
     def __len__(self) -> int:
         return len(self.columns[0].values)
@@ -47,6 +54,11 @@ class Batch:
     @cached_property
     def p(self) -> int:
         return sum(column.values.shape[1] for column in self.columns)
+
+    @property
+    def exact(self) -> bool:
+        """Whether one float holds each value, so that there are no `low` parts."""
+        return all(column.low is None for column in self.columns)
 
     def screened(self) -> Batch:
         return self.screen(self) if self.screen else self
@@ -64,7 +76,31 @@ class Batch:
             for key in self.keys
         ]
         columns = [Numbers(*map(cut, column)) for column in self.columns]
-        return Batch(columns, keys, cut(self.incomplete), cut(self.weights), self.screen)
+        incomplete, weights = cut(self.incomplete), cut(self.weights)
+        return replace(self, columns=columns, keys=keys, incomplete=incomplete, weights=weights)
+
+    def select(self, names: tuple[str, ...]) -> Batch:
+        """Those measurements of a screened batch, in that order."""
+        if names == self.names:
+            return self
+        single = [
+            Numbers(*(part if part is None else part[:, [j]] for part in column))  # type: ignore[arg-type]
+            for column in self.columns
+            for j in range(column.values.shape[1])
+        ]
+        places = {name: j for j, name in enumerate(self.names)}
+        if absent := [name for name in names if name not in places]:
+            raise NotFoundError(f"The source has no column {listing(absent)}, which was fitted.")
+        at = [places[name] for name in names]
+        return replace(self, columns=[single[j] for j in at], names=names, epsilon=self.epsilon[at])
+
+    def missing(self, rows: Ints | slice = slice(None)) -> Bools:
+        """(len(rows), p), true for a missing value."""
+        masks = (
+            np.broadcast_to(False, values.shape) if missing is None else missing
+            for values, missing, _ in self.columns
+        )
+        return np.hstack([mask[rows] for mask in masks])
 
     def key_frame(self) -> pl.DataFrame:
         return frame_of((key.name for key in self.keys), (key.decoded() for key in self.keys))
@@ -78,13 +114,7 @@ class Batch:
         for column in self.columns:
             start, stop = stop, stop + column.values.shape[1]
             values = column.low if low else column.values
-            if values is None:
-                matrix[:, start:stop] = 0
-            elif isinstance(rows, slice) or values.dtype != float:
-                matrix[:, start:stop] = gather(values, rows)
-            else:
-                # With the default mode, NumPy would fill a buffer even for a contiguous target.
-                values.take(rows, axis=0, out=matrix[:, start:stop], mode="clip")
+            matrix[:, start:stop] = 0 if values is None else gather(values, rows)
         return matrix
 
 

@@ -3,7 +3,8 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -35,10 +36,11 @@ class Batcher:
         self.request = self.plan.request()
         self._widths = [element_count(column.dtype) for column in self.plan.measured]
         self._dtypes = [[column.dtype] for column in self.plan.measured]
+        self._epsilon = 0, np.zeros(0)
         self._early: list[Chunk] = []
         self._lock = threading.Lock()
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """The measurements' names, with an embedding's elements spelled out."""
         names = tuple(
@@ -56,9 +58,10 @@ class Batcher:
     @property
     def epsilon(self) -> Floats:
         """(p,), the relative spacing of each measurement in the coarsest dtype it came in."""
-        return np.repeat(
-            [max(map(epsilon, dtypes)) for dtypes in self._dtypes], self._known_widths()
-        )
+        if (count := sum(map(len, self._dtypes))) != self._epsilon[0]:
+            coarsest = [max(map(epsilon, dtypes)) for dtypes in self._dtypes]
+            self._epsilon = count, np.repeat(coarsest, self._known_widths())
+        return self._epsilon[1]
 
     def batches(self, chunk: Chunk) -> Iterator[Batch]:
         """The chunk as a batch, once the length of every List is known."""
@@ -107,7 +110,16 @@ class Batcher:
             if self.plan.missing != "keep":
                 lacking[column.name] = numbers.incomplete
         keys = [_key(chunk, key) for key in self.plan.keys]
-        return Batch(columns, keys, self._incomplete(lacking, weights), weights, self._screen)
+        incomplete = self._incomplete(lacking, weights)
+        return Batch(
+            columns,
+            keys,
+            incomplete,
+            weights,
+            self._screen,
+            names=self.columns,
+            epsilon=self.epsilon,
+        )
 
     def _screen(self, batch: Batch) -> Batch:
         columns, lacking = [screened(column) for column in batch.columns], {}
@@ -120,12 +132,8 @@ class Batcher:
                 lacking[column.name] = (
                     incomplete if old.incomplete is None else incomplete & ~old.incomplete
                 )
-        return Batch(
-            columns,
-            batch.keys,
-            either([batch.incomplete, self._incomplete(lacking, batch.weights)]),
-            batch.weights,
-        )
+        incomplete = either([batch.incomplete, self._incomplete(lacking, batch.weights)])
+        return replace(batch, columns=columns, incomplete=incomplete, screen=None)
 
     def _incomplete(
         self, lacking: Mapping[str, Bools | None], weights: Floats | None

@@ -24,11 +24,11 @@ class Stack(NamedTuple):
 
 def deviations(batch: Batch, ids: Array, mean: Floats, residual: Floats) -> Iterator[Stack]:
     """Every row whose id is not negative, less row `id` of the two-float means."""
-    p, exact = batch.p, all(column.low is None for column in batch.columns)
+    p = batch.p
     for groups, rows in _stacks(ids, max(STACK_VALUES // p, MIN_ROWS), p):
         values = batch.matrix(rows).reshape(len(groups), -1, p)
         values -= mean[groups, None]
-        if not exact:
+        if not batch.exact:
             values += batch.matrix(rows, low=True).reshape(values.shape)
         values -= residual[groups, None]
         yield Stack(groups, rows, values)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Array
-from polars_mvn.runtime.engine import LEDGER
+from polars_mvn.runtime.engine import use_compiled
 from polars_mvn.scan.batch import Batch, Key
 from polars_mvn.state.keys import positions, unified
 lazy from polars_mvn.scan.engines.group_ids import GroupIds, UnsuitedKeysError
@@ -30,7 +30,7 @@ class Lookup:
         """(rows,) in int32, with −1 for a key that the fit has not seen."""
         if not self._keys.width or not self._keys.height:
             return np.full(len(batch), -bool(self._keys.width), np.int32)
-        if LEDGER.repays(JOIN_NANOSECONDS * (len(batch) + self._keys.height)):
+        if use_compiled(JOIN_NANOSECONDS * (len(batch) + self._keys.height), "hash_table"):
             with suppress(UnsuitedKeysError):
                 return self._from_table(batch)
         return positions(self._keys, batch.key_frame()).astype(np.int32)

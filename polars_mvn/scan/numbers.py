@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_mvn.arrays import Array, Bools, Floats, two_sum
+from polars_mvn.arrays import EXACT_INTEGERS, Array, Bools, Floats, two_sum
 from polars_mvn.errors import InputError, listing
 from polars_mvn.scan.plan import element_dtype
 from polars_mvn.sources.buffers import NATIVE, stored_values
 
-EXACT_INTEGERS = 2**53
 # Without its last 48 bits, an integer of up to 101 bits is an exact float.
 LOW_BITS = 2**48
 

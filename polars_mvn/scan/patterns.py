@@ -1,6 +1,5 @@
 """Patterns of missing values as further keys, so that one ordinary scan serves EM."""
 
-import threading
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ import polars as pl
 from polars_mvn.arrays import Array, Bools
 from polars_mvn.errors import TooLargeError, listing
 from polars_mvn.scan.batch import Batch, Key
-from polars_mvn.scan.batcher import Batcher
+from polars_mvn.scan.moments_reducer import MomentsReducer
 
 # Each pattern costs a p × p factorisation in every iteration.
 MAX_PATTERNS, MAX_PATTERN_VALUES = 100_000, 1 << 27
@@ -35,35 +34,32 @@ def observed_in(words: Array, p: int) -> Bools:
     return ~np.unpackbits(octets, axis=1, count=p, bitorder="little").view(bool)
 
 
-class Patterns:
-    """Adds pattern keys to batches, and refuses as soon as there are too many patterns.
+class PatternReducer(MomentsReducer):
+    """Moments by group and pattern. It refuses as soon as there are too many patterns.
 
     Whatever lies under a missing value stays, as it reaches only its own column's moments.
     """
 
-    def __init__(self, batcher: Batcher) -> None:
-        self._batcher, self._lock = batcher, threading.Lock()
+    def __init__(self) -> None:
+        super().__init__()
         self._seen: list[pl.DataFrame] = []
-        # Longer than any key's name, so as to clash with none.
-        self._prefix = "_" * max((len(key.name) for key in batcher.plan.keys), default=0)
 
-    def keyed(self, batch: Batch) -> Batch:
+    def add(self, batch: Batch) -> None:
         batch = batch.screened()
-        keys = [
-            Key(f"{self._prefix}{i}", pl.Series(words))
-            for i, words in enumerate(pattern_bits(batch))
-        ]
+        # Longer than any key's name, so as to clash with none.
+        prefix = "_" * max((len(key.name) for key in batch.keys), default=0)
+        keys = [Key(f"{prefix}{i}", pl.Series(bits)) for i, bits in enumerate(pattern_bits(batch))]
         limit = min(MAX_PATTERNS, MAX_PATTERN_VALUES // batch.p**2)
         if 2**batch.p > limit:
             distinct = replace(batch, keys=keys).key_frame().unique()
             with self._lock:
                 self._seen = [seen := pl.concat([*self._seen, distinct]).unique()]
             if seen.height > limit:
-                self._refuse(observed_in(seen.to_numpy(), batch.p).mean(axis=0), limit)
-        return replace(batch, keys=[*batch.keys, *keys])
+                self._refuse(batch.names, observed_in(seen.to_numpy(), batch.p).mean(axis=0), limit)
+        super().add(replace(batch, keys=[*batch.keys, *keys]))
 
-    def _refuse(self, share: Array, limit: int) -> None:
-        variety, columns = share * (1 - share), self._batcher.columns
+    def _refuse(self, columns: tuple[str, ...], share: Array, limit: int) -> None:
+        variety = share * (1 - share)
         worst = [
             columns[j]
             for j in np.argsort(-variety, kind="stable")

@@ -16,7 +16,7 @@ from polars_mvn.sources.frames import Lazy
 from polars_mvn.state.selection import Chosen, Selection, choose, names_of
 from polars_mvn.state.stored import PANDAS_INDEX
 
-type Missing = Literal["drop", "raise"]
+type Missing = Literal["auto", "drop", "raise"]
 # Enough values that the Python around each batch costs little, few enough to stay in cache.
 BATCH_VALUES = 1 << 21
 MIN_ROWS, MAX_ROWS = 1 << 12, 1 << 19
@@ -63,6 +63,8 @@ class Plan:
         group_by: Selection | None,
         fweights: str | pl.Expr | None = None,
         missing: Missing = "drop",
+        *,
+        keep_incomplete: bool = False,
     ) -> Plan:
         check_choice("missing", missing, Missing)
         schema = source.schema
@@ -88,7 +90,7 @@ class Plan:
             slots[0],
             slots[1],
             next(iter(slots[2]), None),
-            missing,
+            "keep" if keep_incomplete else missing,
             computed,
             _inputs(computed, schema),
             suspects,

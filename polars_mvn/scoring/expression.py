@@ -9,6 +9,7 @@ import polars.selectors as cs
 
 from polars_mvn.errors import InputError, NotFoundError
 from polars_mvn.runtime.blocks import each_block
+from polars_mvn.runtime.engine import repeated
 from polars_mvn.runtime.threads import single_threaded_blas
 from polars_mvn.scan.batch import Batch, Key, either
 from polars_mvn.scan.numbers import Numbers, screened, to_numbers
@@ -18,6 +19,8 @@ from polars_mvn.state.selection import split_element
 
 # A batch is split among threads only into parts this many times the usual block.
 BLOCKS_PER_PART = 16
+# Polars does not say how many rows a query has. A batch this long is taken for one of so many.
+MORSEL, STREAMED = 50_000, 16
 
 
 def row_expression(
@@ -54,7 +57,7 @@ def row_expression(
         def work(part: slice) -> pl.Series:
             return compute(_batch(frame[part].rechunk(), runs, keys))
 
-        with single_threaded_blas():
+        with single_threaded_blas(), repeated(STREAMED if frame.height >= MORSEL else 1):
             return pl.concat(each_block(work, frame.height, len(columns) // BLOCKS_PER_PART + 1))
 
     return pl.struct(inputs).map_batches(evaluate, dtype, is_elementwise=True).alias(name)

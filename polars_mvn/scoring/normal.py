@@ -50,12 +50,12 @@ class Normal:
             state, chosen = state.take(chosen), None
         covariances = CovarianceSet.of(what, state, covariance)
         scatter, divisor = covariances.scatter, covariances.divisor(ddof)
-        fields = blockwise(
-            lambda rows: vars(scatter.take(rows).divided(divisor[rows]).shrunk(shrinkage).factor()),
+        factor = blockwise(
+            lambda rows: scatter.take(rows).divided(divisor[rows]).shrunk(shrinkage).factor(),
             len(covariances),
             scatter.p**2,
         )
-        factor, ids = Factor(**fields), covariances.ids
+        ids = covariances.ids
         covariances.require(what, status := np.maximum(factor.status, covariances.finite))
         if chosen is not None:
             state, ids = state.take(chosen), ids[chosen]

@@ -31,7 +31,7 @@ class SquaredProjection:
     def squares(self, batch: Batch, ids: Array) -> Floats:
         """(1, rows) if `summed`, otherwise (p, rows). Rows with the id −1 get any value."""
         if prefers_compiled_distances(batch, len(self.moments)):
-            return self._packed.squares(batch, ids)
+            return self._packed.squares([column.values for column in batch.columns], ids)
         out = np.zeros((1 if self.summed else batch.p, len(batch)))
         for groups, rows, values in deviations(
             batch, ids, self.moments.mean, self.moments.residual

@@ -31,7 +31,7 @@ type Combinations = Mapping[str, Mapping[str, float]]
 def one_group(state: State, group: group_keys.Group) -> State:
     state.require_scatter("group")
     found = np.flatnonzero(group_keys.matching(state.keys, group))
-    return State(pl.DataFrame(), state.columns, state.moments.take(found))
+    return replace(state.take(found), keys=pl.DataFrame(), windowed=())
 
 
 def filter_groups(state: State, predicates: tuple[pl.Expr, ...]) -> State:
@@ -107,8 +107,9 @@ def rollup(state: State, keys: Selection | None) -> State:
         moments = Moments.zeros(1, moments.p, pooled_only=moments.pooled_only)
     if not chosen and moments.pooled_only:
         # The pooled scatter of a single group is that group's own.
-        moments = replace(moments, scatter=moments.scatter[None])
-    return State(distinct, state.columns, moments, tuple(k for k in state.windowed if k in kept))
+        moments = replace(moments, scatter=moments.scatter[None], pooled_only=False)
+    windowed = tuple(key for key in state.windowed if key in kept)
+    return replace(state, keys=distinct, moments=moments, windowed=windowed)
 
 
 def rolling(state: State, key: str, period: str | int | timedelta) -> State:

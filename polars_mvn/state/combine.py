@@ -1,6 +1,5 @@
 """Merging keyed moments whose groups need not line up."""
 
-import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +10,9 @@ from polars_mvn.core.merge import absorb_all
 from polars_mvn.core.moments import Moments, values_per_group
 from polars_mvn.errors import InputError, TooLargeError, listing
 from polars_mvn.runtime.memory import require_memory
+from polars_mvn.runtime.threads import Lock
 from polars_mvn.state.keys import index, unified
-from polars_mvn.state.state import State
+from polars_mvn.state.state import Notes, State
 
 # Counts pass through float64, which holds whole numbers exactly up to here.
 MAX_ROWS = 2**53
@@ -32,7 +32,7 @@ class MergeBuffer:
 
     def __init__(self) -> None:
         self._parts: list[Part] = []
-        self._merging = threading.Lock()
+        self._merging = Lock()
 
     def add(self, part: Part) -> int:
         """Returns a number of groups that the total will have at least."""
@@ -57,7 +57,8 @@ def combine(parts: Sequence[Part]) -> Part:
     keys, ids = index(pl.concat(unified([part.keys for part in parts])), sum(sizes))
     size = keys.height if keys.width else 1
     require_state_memory(size, first.p, pooled_only=first.pooled_only)
-    total = Moments.zeros(size, first.p, pooled_only=first.pooled_only)
+    with_dropped = any(part.moments.dropped_moments is not None for part in parts)
+    total = Moments.zeros(size, first.p, pooled_only=first.pooled_only, with_dropped=with_dropped)
     for (_, moments), at in zip(parts, np.split(ids, np.cumsum(sizes[:-1])), strict=True):
         absorb_all(total, at, moments)
     require_countable(total.n.sum(dtype=float))
@@ -76,7 +77,7 @@ def merge_states(states: Sequence[State]) -> State:
             raise InputError("Cannot merge rolling windows. Merge first, then call rolling.")
     parts = [Part(state.keys, state.select(first.columns).moments) for state in states]
     keys, moments = combine(parts)
-    return State(keys, first.columns, moments)
+    return State(keys, first.columns, moments, notes=Notes.union(state.notes for state in states))
 
 
 def require_state_memory(

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from polars_mvn.arrays import Array, Ints
+from polars_mvn.arrays import Array, Floats, Ints
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.status import Codes, answered
 from polars_mvn.errors import InputError, check_choice
@@ -65,10 +65,13 @@ class CovarianceSet:
     def finite(self) -> Codes:
         return self.state.moments.usable(0) if self.strata is None else self.strata.finite
 
-    def divisor(self, ddof: int) -> Ints:
+    def divisor(self, ddof: int) -> Floats:
+        """n − ddof for each group. An estimator that spends no degree of freedom ignores `ddof`."""
         if not isinstance(ddof, int | np.integer) or ddof < 0:
             raise InputError(f"ddof must be a whole number that is not negative; got {ddof!r}.")
-        return self.n - ddof * (1 if self.strata is None else self.strata.n_groups)
+        n = self.state.moments.n_effective
+        divisor = n - ddof * (n - self.state.moments.dof)
+        return divisor if self.strata is None else self.strata.sum(divisor)
 
     def require(self, what: str, status: Array) -> None:
         if self.strata is None:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Array, Ints
-from polars_mvn.core.status import STATUS_NAMES
+from polars_mvn.core.status import STATUS_NAMES, Codes
 from polars_mvn.runtime.blocks import each_block
 from polars_mvn.state.keys import frame_of, rows_of
 
@@ -89,6 +89,11 @@ def stored_name(name: str, columns: Iterable[str], spelled: str | None = None) -
     return max(forms, key=len, default=None)
 
 
+def status_codes(names: pl.Series) -> Codes:
+    """The codes behind a `status` column."""
+    return names.cast(pl.Enum(STATUS_NAMES)).to_physical().to_numpy().astype(np.uint8)
+
+
 def nested(values: Array) -> pl.Series:
     """An array (G, ...) as a Series of `Array` dtype, without a copy."""
     return pl.Series(values.reshape(-1)).reshape((-1, *values.shape[1:]))
@@ -102,6 +107,14 @@ def floats(values: Array) -> pl.Series:
 def struct_of(names: Sequence[str], values: Array, absent: Array) -> pl.Series:
     """A struct with a field for each row of `values`, null where `absent`."""
     return null_where(frame_of(names, map(pl.Series, values)).to_struct(), absent)
+
+
+def lists_of(values: pl.Series, owners: Ints, size: int) -> pl.Series:
+    """`size` lists, each with the `values` that have its position among `owners`."""
+    lists = pl.DataFrame({"owner": owners, "values": values}).group_by("owner").agg("values")
+    every = pl.DataFrame({"owner": np.arange(size)}, schema={"owner": lists["owner"].dtype})
+    joined = every.join(lists, "owner", "left", maintain_order="left")["values"]
+    return joined.fill_null(values.clear().implode())
 
 
 def null_where(series: pl.Series, absent: Array) -> pl.Series:

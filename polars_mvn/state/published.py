@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from polars_mvn.arrays import diagonal
 from polars_mvn.core.moments import Moments
-from polars_mvn.core.validity import covariance_fault
+from polars_mvn.core.validity import covariance_fault, excess_rank
 from polars_mvn.errors import InputError
 from polars_mvn.state.algebra import finite_array
 from polars_mvn.state.combine import require_countable
@@ -59,11 +58,11 @@ def from_moments(
     )
     if fault := covariance_fault(covs, np.zeros_like(means)):
         raise InputError(f"cov is no covariance matrix: it {fault[1]}.")
-    if diagonal(covs)[sizes == 1].any():
-        raise InputError("cov must be zero where n is 1.")
+    if excess_rank(covs, np.zeros_like(means), sizes) is not None:
+        raise InputError("cov has a higher rank than n − 1, so it is no covariance of n rows.")
     scatter = (covs + covs.swapaxes(1, 2)) / 2 * (sizes - ddof)[:, None, None]
     noise = float64_noise(sizes, means, scatter)
-    moments = Moments(sizes, np.zeros_like(sizes), means, np.zeros_like(means), noise, scatter)
+    moments = Moments.of(sizes, means, scatter, noise=noise)
     require_countable(counts.sum())
     keys, order, _ = partition(keys, len(moments))
     return State(keys, names, moments.take(order))

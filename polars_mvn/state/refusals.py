@@ -9,7 +9,14 @@ from polars_mvn.arrays import Array, Ints
 from polars_mvn.core.linalg import degenerate_columns
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.status import Status
-from polars_mvn.errors import InputError, NonFiniteError, SingularError, TooFewRowsError, listing
+from polars_mvn.errors import (
+    InputError,
+    NonFiniteError,
+    NotConvergedError,
+    SingularError,
+    TooFewRowsError,
+    listing,
+)
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
@@ -53,6 +60,8 @@ def refuse(
         )
     if status == Status.SINGULAR:
         raise SingularError(f"{opening}: {_singular(state, groups, label)}{closing}")
+    if status == Status.NOT_CONVERGED:
+        raise NotConvergedError(f"{opening}: the estimates of {label} did not converge.{closing}")
     if status == Status.NOT_IDENTIFIED:
         raise InputError(f"{opening}: the data does not identify it in {label}.{closing}")
     raise TooFewRowsError(f"{opening}: {_too_few(state, groups, label)}{closing}")

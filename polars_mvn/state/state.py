@@ -1,7 +1,7 @@
 """Keys with their moments: all that a fit knows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -13,18 +13,40 @@ from polars_mvn.state.keys import describe, rows_of, unnamed
 
 
 @dataclass(frozen=True)
+class Notes:
+    """How a state came about.
+
+    Attributes:
+        estimator: "sample" for the rows' own moments, which alone can be merged and tested.
+    """
+
+    estimator: str = "sample"
+
+    @classmethod
+    def union(cls, parts: Iterable[Notes]) -> Notes:
+        """The notes of a merge of states."""
+        first, *others = parts
+        if any(other.estimator != first.estimator for other in others):
+            raise InputError("Cannot merge the results of different estimators.")
+        return first
+
+
+@dataclass(frozen=True)
 class State:
     """The moments of `columns` for each row of `keys`.
 
     Attributes:
         keys: distinct and sorted. Without columns when ungrouped, and there is then one group.
         windowed: keys along which groups are rolling windows, and so share rows.
+        details: an estimator's further results, with a row for each group; or no columns.
     """
 
     keys: pl.DataFrame
     columns: tuple[str, ...]
     moments: Moments
     windowed: tuple[str, ...] = ()
+    notes: Notes = field(default_factory=Notes)
+    details: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     def __len__(self) -> int:
         return len(self.moments)
@@ -34,7 +56,8 @@ class State:
         return self.keys.width > 0
 
     def take(self, groups: Ints) -> State:
-        return replace(self, keys=rows_of(self.keys, groups), moments=self.moments.take(groups))
+        keys, details = rows_of(self.keys, groups), rows_of(self.details, groups)
+        return replace(self, keys=keys, moments=self.moments.take(groups), details=details)
 
     def select(self, names: Iterable[str]) -> State:
         names = tuple(names)

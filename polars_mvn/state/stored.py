@@ -1,7 +1,9 @@
 """A state as an ordinary frame, and back. docs/format.md describes the columns."""
 
+import json
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,22 +11,39 @@ import polars as pl
 from polars_mvn.arrays import Bools, Floats, Ints, diagonal
 from polars_mvn.core.merge import merge_by
 from polars_mvn.core.moments import Moments, rounding_noise
-from polars_mvn.core.validity import covariance_fault
+from polars_mvn.core.status import Status
+from polars_mvn.core.validity import covariance_fault, excess_rank
 from polars_mvn.errors import FormatError, listing
 from polars_mvn.state.combine import MAX_ROWS
-from polars_mvn.state.frames import nested, null_where, result_frame, stored_name, text
-from polars_mvn.state.keys import index, subset
-from polars_mvn.state.state import State
+from polars_mvn.state.frames import (
+    nested,
+    null_where,
+    result_frame,
+    status_codes,
+    stored_name,
+    text,
+)
+from polars_mvn.state.keys import index, subset, unnamed
+from polars_mvn.state.state import Notes, State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PANDAS_INDEX = re.compile(r"__index_level_\d+__")
-FIELDS = (
+VERSION_1 = (
     *("n", "n_dropped", "columns", "mean", "scatter", "mean_residual", "noise"),
     *("pooled_scatter", "pooled_n", "rolling_keys", "format_version"),
 )
+# The counts that are null where they follow from n, with their names in `Moments`.
+COUNTS = {
+    "weight_sum": "weight",
+    "weight_square_sum": "weight_squares",
+    "degrees_of_freedom": "dof",
+}
+FIELDS = (*VERSION_1, *COUNTS, "third_moment", "dropped_moments", "fit_details", "fit_notes")
+LISTS = pl.List(pl.List(pl.Float64))
 
 
 def to_stats(state: State) -> pl.DataFrame:
+    """Fits with the same options get the same schema, so that their frames can be stacked."""
     moments, size = state.moments, len(state)
     fields: dict[str, pl.Series | Ints] = {
         "n": pl.Series(moments.n),
@@ -34,14 +53,27 @@ def to_stats(state: State) -> pl.DataFrame:
     }
     if moments.pooled_only:
         # A List, because an Array would take p² values even in its null rows.
-        whole = nested(moments.scatter[None]).cast(pl.List(pl.List(pl.Float64)))
-        fields["pooled_scatter"] = _first_row_only(whole, size)
+        fields["pooled_scatter"] = _first_row_only(nested(moments.scatter[None]).cast(LISTS), size)
         fields["pooled_n"] = _first_row_only(pl.Series([moments.n.sum()], dtype=pl.Int64), size)
     else:
         fields["scatter"] = nested(moments.scatter)
+        third = moments.third
+        fields["third_moment"] = nested(
+            np.full(moments.mean.shape, np.nan) if third is None else third
+        )
     fields |= {"mean_residual": nested(moments.residual), "noise": nested(moments.noise)}
+    plain = (moments.weight == moments.n) & (moments.weight_squares == moments.n)
+    plain &= moments.dof == np.maximum(moments.n - 1, 0)
+    fields |= {k: null_where(pl.Series(getattr(moments, v)), plain) for k, v in COUNTS.items()}
+    fields["dropped_moments"] = pl.Series(dtype=LISTS).extend_constant(None, size)
+    if moments.dropped_moments is not None:
+        lists = nested(moments.dropped_moments).cast(LISTS)
+        fields["dropped_moments"] = null_where(lists, moments.dropped == 0)
     if state.windowed:
         fields["rolling_keys"] = text(state.windowed).implode().new_from_index(0, size)
+    if state.details.width:
+        fields["fit_details"] = state.details.to_struct()
+    fields["fit_notes"] = text([json.dumps(asdict(state.notes))]).new_from_index(0, size)
     fields["format_version"] = np.full(size, FORMAT_VERSION, np.int32)
     # Keys named like an absent field must not pass for it, so a null column marks its place.
     for name in FIELDS:
@@ -50,22 +82,30 @@ def to_stats(state: State) -> pl.DataFrame:
     return result_frame(state.keys, fields)
 
 
-def from_stats(frame: pl.DataFrame) -> State:
+def from_stats(frame: pl.DataFrame, *, verified: bool = False) -> State:
     """The state in `frame`, whose rows may be in any order. Rows that share a key are merged."""
-    rows = read_rows(frame)
+    rows = read_rows(frame, verified=verified)
     keys, ids = index(rows.keys, len(rows))
-    if rows.windowed and len(np.unique(ids)) < len(ids):
-        raise FormatError("Rolling windows cannot be merged, yet some rows share their keys.")
-    if not np.array_equal(ids, np.arange(len(ids))):
+    if len(np.unique(ids)) < len(ids):
+        if rows.windowed or rows.notes.estimator != "sample":
+            kind = "Rolling windows" if rows.windowed else f"{rows.notes.estimator!r} estimates"
+            raise FormatError(f"{kind} cannot be merged, yet some rows share their keys.")
         rows = replace(rows, moments=merge_by(rows.moments, ids))
+    elif not np.array_equal(ids, np.arange(len(ids))):
+        ordered = rows.take(np.argsort(ids))
+        rows = replace(ordered, moments=merge_by(rows.moments, ids))
     if rows.moments.pooled_only and not rows.grouped:
-        rows = replace(rows, moments=replace(rows.moments, scatter=rows.moments.scatter[None]))
+        own = replace(rows.moments, scatter=rows.moments.scatter[None], pooled_only=False)
+        rows = replace(rows, moments=own)
     return replace(rows, keys=keys)
 
 
-def read_rows(frame: pl.DataFrame) -> State:
-    """Check `frame` and read one group from each row, as they stand."""
-    found = {name: stored for name in FIELDS if (stored := stored_name(name, frame.columns))}
+def read_rows(frame: pl.DataFrame, *, verified: bool = False) -> State:
+    """Read one group from each row, as they stand. Unless `verified`, check that they agree."""
+    version = _version(frame)
+    # In version 1, a column with the name of a later field is a key.
+    known = VERSION_1 if version == 1 else FIELDS
+    found = {name: stored for name in known if (stored := stored_name(name, frame.columns))}
     keys = subset(
         frame,
         [k for k in frame.columns if k not in found.values() and not PANDAS_INDEX.fullmatch(k)],
@@ -74,7 +114,6 @@ def read_rows(frame: pl.DataFrame) -> State:
     fields = {k: v for k, v in fields.items() if k == "mean" or v.null_count() < len(v)}
     if frame.is_empty() and "columns" in found:
         raise FormatError("The statistics have no rows, so not even their columns are known.")
-    _check_version(fields.get("format_version"))
     pooled_only = "pooled_scatter" in fields
     needed = ["n", "columns", "mean", *(["pooled_n"] if pooled_only else ["scatter"])]
     if missing := [name for name in needed if name not in fields]:
@@ -87,7 +126,12 @@ def read_rows(frame: pl.DataFrame) -> State:
         raise FormatError(
             f"The statistics are rolling windows, and lack their key {listing(lost)}."
         )
-    return State(keys, columns, _moments(fields, len(columns)), windowed)
+    moments, notes = _moments(fields, len(columns)), _notes(fields.get("fit_notes"))
+    if not verified:
+        # Version 1 could hold published figures of any rank.
+        _require_consistent(moments, rank=version != 1)
+    details = fields["fit_details"].struct.unnest() if "fit_details" in fields else pl.DataFrame()
+    return State(keys, columns, moments, windowed, notes, details)
 
 
 def _moments(fields: dict[str, pl.Series], p: int) -> Moments:
@@ -104,31 +148,43 @@ def _moments(fields: dict[str, pl.Series], p: int) -> Moments:
         scatter = read_values(whole, np.ones(len(whole), bool), (p, p)).sum(axis=0)
     else:
         scatter = read_values(fields["scatter"], used, (p, p))
-    moments = Moments(
-        n=n,
-        dropped=_counts(fields["n_dropped"]) if "n_dropped" in fields else np.zeros_like(n),
-        mean=mean,
-        residual=read_values(fields["mean_residual"], used, (p,))
-        if "mean_residual" in fields
-        else np.zeros_like(mean),
-        noise=read_values(fields["noise"], used, (p,))
-        if "noise" in fields
-        else float64_noise(n, mean, scatter),
-        scatter=scatter,
-    )
-    if (moments.noise < 0).any() or (np.abs(moments.residual) > np.spacing(np.abs(mean))).any():
-        raise FormatError("'noise' or 'mean_residual' does not belong with 'mean'.")
-    if pooled_only:
-        fault = covariance_fault(scatter[None], moments.noise.sum(axis=0)[None])
+    given: dict[str, Any] = {"pooled_only": pooled_only}
+    if "n_dropped" in fields:
+        given["dropped"] = _counts(fields["n_dropped"])
+    if "mean_residual" in fields:
+        given["residual"] = read_values(fields["mean_residual"], used, (p,))
+    if "noise" in fields:
+        given["noise"] = read_values(fields["noise"], used, (p,))
     else:
-        fault = covariance_fault(scatter, moments.noise)
-        if (
-            lone := np.flatnonzero((n == 1) & (diagonal(scatter) > moments.noise).any(axis=1))
-        ).size:
-            fault = int(lone[0]), "is not zero, though n is 1"
-    if fault:
+        given["noise"] = float64_noise(n, mean, scatter)
+    if (third := fields.get("third_moment")) is not None:
+        known = used & third.is_not_null().to_numpy()
+        given["third"] = np.where((known == used)[:, None], read_values(third, known, (p,)), np.nan)
+    if (dropped := fields.get("dropped_moments")) is not None:
+        given["dropped_moments"] = read_values(dropped, dropped.is_not_null().to_numpy(), (4, p))
+    for stored, name in COUNTS.items():
+        if stored in fields:
+            plain = np.maximum(n - (name == "dof"), 0)
+            given[name] = _reals(fields[stored], plain)
+    if "fit_details" in fields:
+        given["status"] = status_codes(fields["fit_details"].struct.field("status"))
+    return Moments.of(n, mean, scatter, **given)
+
+
+def _require_consistent(moments: Moments, *, rank: bool) -> None:
+    noise, scatter = moments.noise, moments.scatter
+    if (noise < 0).any() or (np.abs(moments.residual) > np.spacing(np.abs(moments.mean))).any():
+        raise FormatError("'noise' or 'mean_residual' does not belong with 'mean'.")
+    n = moments.n * (moments.status == Status.OK)
+    if moments.pooled_only:
+        noise, scatter = noise.sum(axis=0)[None], scatter[None]
+        n = np.array([n.sum() - np.count_nonzero(n) + 1])
+    if fault := covariance_fault(scatter, noise):
         raise FormatError(f"The scatter matrix in row {fault[0]} {fault[1]}.")
-    return moments
+    if (row := excess_rank(scatter, noise, n if rank else n * (n == 1))) is not None:
+        raise FormatError(
+            f"The scatter matrix in row {row} has too high a rank for its n, which is {n[row]}."
+        )
 
 
 def float64_noise(n: Ints, mean: Floats, scatter: Floats) -> Floats:
@@ -138,14 +194,27 @@ def float64_noise(n: Ints, mean: Floats, scatter: Floats) -> Floats:
         return rounding_noise(n, mean, diagonal(scatter) * (scatter.ndim == 3), epsilon)
 
 
-def _check_version(versions: pl.Series | None) -> None:
-    if versions is not None and (newest := _counts(versions).max()) != FORMAT_VERSION:
+def _version(frame: pl.DataFrame) -> int:
+    """The newest version among the rows; the current one if they do not say."""
+    name = stored_name("format_version", frame.columns)
+    if name is None or (versions := unnamed(frame, name)).null_count() == len(versions):
+        return FORMAT_VERSION
+    if not 1 <= (newest := int(_counts(versions.alias("format_version")).max())) <= FORMAT_VERSION:
         raise FormatError(
-            f"The statistics have format version {newest}, and this polars_mvn reads version "
-            f"{FORMAT_VERSION}."
-            + " Upgrade polars_mvn to open them."
-            * bool(newest > FORMAT_VERSION)
+            f"The statistics have format version {newest}, and this polars_mvn reads versions 1 "
+            f"to {FORMAT_VERSION}." + " Upgrade polars_mvn to open them." * (newest > 0)
         )
+    return newest
+
+
+def _notes(texts: pl.Series | None) -> Notes:
+    if texts is None:
+        return Notes()
+    try:
+        distinct = texts.drop_nulls().unique(maintain_order=True)
+        return Notes.union(Notes(**json.loads(text)) for text in distinct)
+    except (TypeError, ValueError) as error:
+        raise FormatError(f"'fit_notes' cannot be read: {error}") from None
 
 
 def _first_row_only(value: pl.Series, size: int) -> pl.Series:
@@ -169,6 +238,13 @@ def _counts(series: pl.Series) -> Ints:
     if not ((values >= 0) & (values < MAX_ROWS) & (values == np.floor(values))).all():
         raise FormatError(f"{series.name!r} must hold whole numbers that are not negative or null.")
     return values.astype(np.int64)
+
+
+def _reals(series: pl.Series, default: Ints) -> Floats:
+    values = series.cast(pl.Float64).to_numpy() if series.dtype.is_numeric() else np.array([-1.0])
+    if (values < 0).any():
+        raise FormatError(f"{series.name!r} must hold numbers that are not negative.")
+    return np.where(np.isnan(values), default, values)
 
 
 def read_values(series: pl.Series, used: Bools, shape: tuple[int, ...]) -> Floats:

@@ -8,6 +8,7 @@ import polars as pl
 
 from polars_mvn.arrays import Array, Bools, Floats, Ints, by_length
 from polars_mvn.core.linalg import Factor
+from polars_mvn.core.moments import Moments
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.segments import segment_sum
 from polars_mvn.core.status import Codes, Status, flag, worst_by
@@ -88,8 +89,9 @@ class Strata:
         """W in each stratum, on n − G degrees of freedom."""
         self.require_independent()
         moments = self.state.moments
-        scatter = moments.scatter[None] if moments.pooled_only else self.sum(moments.scatter)
-        return Scatter(scatter, self.sum(moments.noise), self.n - self.n_groups)
+        own = moments if moments.pooled_only else moments.own_scatter
+        matrix = own.scatter[None] if isinstance(own, Moments) else self.sum(own.matrix)
+        return Scatter(matrix, self.sum(own.noise), self.sum(moments.dof))
 
     @property
     def pooled_factor(self) -> Factor:

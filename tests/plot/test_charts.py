@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import numpy as np
@@ -7,7 +8,7 @@ import vl_convert
 from scipy import stats
 
 import polars_mvn as mvn
-from tests.support import SIZE, close, sample
+from tests.support import ROOT, SIZE, close, sample
 
 
 def drawn(chart):
@@ -62,7 +63,7 @@ def test_a_control_chart_is_bounded_and_keeps_every_alarm(sizes):
     assert 2 * p.arg_min() in points["x"]
 
 
-def test_qq_points_are_order_statistics():
+def test_qq_points_are_order_statistics(engine):
     data = sample(0, [200_000], 3).drop("g")
     fit = data.mvn.fit()
     points, d2 = drawn(fit.plot.qq(data)), data.select(fit.mahalanobis_squared()).to_series().sort()
@@ -80,11 +81,7 @@ def test_too_many_marks_are_refused():
         sample(0, [5] * 500, 2).mvn.fit(group_by="g").plot.ellipses()
 
 
-def test_missing_extras_name_their_install_command(species, monkeypatch):
-    monkeypatch.delitem(sys.modules, "polars_mvn.plot.charts", raising=False)
-    for package in ("altair", "distributed"):
-        monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):
-        species.plot.scree()
-    with pytest.raises(ImportError, match=r'pip install "\.\[distributed\]"'):
-        mvn.distributed.fit("runs")
+def test_missing_extras_name_their_install_command():
+    hide = "import sys; sys.modules.update(altair=None, dask=None, distributed=None)\n"
+    script = hide + (ROOT / ".ci/without_extras.py").read_text()
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=False).returncode == 0

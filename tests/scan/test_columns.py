@@ -107,7 +107,7 @@ def test_a_gap_drops_the_whole_row_and_warns_at_the_caller(gap):
 
 def test_no_complete_row_is_an_error():
     n = np.nan
-    with pytest.raises(mvn.TooFewRowsError, match="Every row has a gap"):
+    with pytest.raises(mvn.TooFewRowsError, match="Every row is incomplete"):
         frame([[1, 1, n], [-1, -1, n], [n, 1, 1], [n, -1, -1], [1, n, -1], [-1, n, 1]]).mvn.fit()
 
 

@@ -9,12 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import polars_mvn as mvn
-from polars_mvn.compiled import hash_table as words
-from polars_mvn.compiled import sorting as blocks
-from polars_mvn.runtime import engine as ledger
-from polars_mvn.scan.engines import choice
-from polars_mvn.scan.engines import shards as stripes
-from polars_mvn.scan.engines import worker as sorting
+from polars_mvn.compiled import hash_table, sorting
+from polars_mvn.scan.engines import shards, worker
 from tests.support import A, B, assert_same_fit, assert_scatter, close, exact_moments, frame, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars_mvn.DroppedRowsWarning")
@@ -126,9 +122,9 @@ def test_draining_deep_records_loses_nothing(
         for x in (part.drop("g").to_numpy() for part in data.partition_by("g"))
     )
     batch_rows(100)
-    monkeypatch.setattr(stripes, "MAX_DEPTH", 2)
-    monkeypatch.setattr(stripes, "SHARD_VALUES", stripe_values)
-    monkeypatch.setattr(blocks, "BUFFER_VALUES", 1)
+    monkeypatch.setattr(shards, "MAX_DEPTH", 2)
+    monkeypatch.setattr(shards, "SHARD_VALUES", stripe_values)
+    monkeypatch.setattr(sorting, "BUFFER_VALUES", 1)
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 5)
     fit = mvn.fit(data, group_by="g", pooled_only=pooled_only)
     assert fit.n.tolist() == [3000, 40, 1, 700]
@@ -148,8 +144,8 @@ def test_threads_that_share_keys_and_records_lose_nothing(
     data = frame(x, g=np.sort(g) if order == "sorted" else g, weight=rng.integers(1, 50, rows))
     data = data.with_columns(h=pl.format("t{}", pl.col("g") % 700), g=pl.col("g") // 700)
 
-    def fitted(lost):
-        monkeypatch.setattr(ledger.LEDGER, "lost", lost)
+    def fitted(engine):
+        monkeypatch.setenv("POLARS_MVN_ENGINE", engine)
         return data.mvn.fit(
             data.columns[:5],
             group_by=["g", "h"],
@@ -157,15 +153,14 @@ def test_threads_that_share_keys_and_records_lose_nothing(
             pooled_only=pooled_only,
         )
 
-    expected = fitted(-float("inf"))
+    expected = fitted("numpy")
     batch_rows(1501)
-    monkeypatch.setattr(choice, "MIN_VALUES", 0)
-    monkeypatch.setattr(stripes, "SHARD_VALUES", 5000)
+    monkeypatch.setattr(shards, "SHARD_VALUES", 5000)
+    monkeypatch.setattr(worker, "BUFFER_VALUES", 1)
+    monkeypatch.setattr(shards, "MAX_DEPTH", 8)
     monkeypatch.setattr(sorting, "BUFFER_VALUES", 1)
-    monkeypatch.setattr(stripes, "MAX_DEPTH", 8)
-    monkeypatch.setattr(blocks, "BUFFER_VALUES", 1)
     monkeypatch.setattr(pl, "thread_pool_size", lambda: 6)
-    assert_same_fit(fitted(float("inf")), expected, pooled_only)
+    assert_same_fit(fitted("compiled"), expected, pooled_only)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 4, 1027])
@@ -193,8 +188,7 @@ def test_keys_whose_hashes_collide_stay_apart(monkeypatch, batch_rows):
     expected = mvn.fit(data, group_by="g")
     scores = data.select(expected.mahalanobis_squared())
     batch_rows(20)
-    monkeypatch.setattr(ledger.LEDGER, "lost", float("inf"))
-    monkeypatch.setattr(choice, "MIN_VALUES", 0)
+    monkeypatch.setenv("POLARS_MVN_ENGINE", "compiled")
     monkeypatch.setattr(pl.Series, "hash", lambda self: pl.zeros(len(self), pl.UInt64, eager=True))
     assert_same_fit(mvn.fit(data, group_by="g"), expected)
     close(data.select(expected.mahalanobis_squared()), scores.to_numpy())
@@ -202,7 +196,7 @@ def test_keys_whose_hashes_collide_stay_apart(monkeypatch, batch_rows):
 
 def test_tables_grow_past_the_cache(engine, batch_rows):
     batch_rows(5000)
-    keys = np.random.default_rng(0).integers(-(2**63), 2**63 - 1, words.CACHED)
+    keys = np.random.default_rng(0).integers(-(2**63), 2**63 - 1, hash_table.CACHED)
     fit = mvn.fit(frame(np.repeat(B, len(keys), axis=0), g=np.tile(keys, 4)), group_by="g")
     assert np.array_equal(fit.groups["g"], np.sort(keys))
     assert_scatter(fit.scatter, A)

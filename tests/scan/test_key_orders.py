@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import polars_mvn as mvn
-from polars_mvn.scan.engines import shards as stripes
+from polars_mvn.scan.engines import shards
 from tests.support import assert_scatter, frame
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars_mvn.DroppedRowsWarning")
@@ -63,8 +63,8 @@ def test_batches_of_few_and_of_many_groups_share_records(engine, batch_rows, mon
     x = 1e9 + rng.normal(size=(len(g), 5)).cumsum(axis=0)
     x[rng.random(len(g)) < 0.01, 3] = x[:200:2, 0] = np.nan
     batch_rows(500)
-    monkeypatch.setattr(stripes, "SHARD_VALUES", 10_000)
-    monkeypatch.setattr(stripes, "MAX_DEPTH", 6)
+    monkeypatch.setattr(shards, "SHARD_VALUES", 10_000)
+    monkeypatch.setattr(shards, "MAX_DEPTH", 6)
     monkeypatch.setattr(pl, "thread_pool_size", lambda: threads)
     assert_matches(mvn.fit(frame(x, g=g), group_by="g"), x, g)
 

@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import polars_mvn as mvn
 from polars_mvn.runtime import memory, progress
-from polars_mvn.scan import summary
+from polars_mvn.scan import moments_reducer
 from tests.support import ROOT, assert_same_fit, frame, sample
 
 
@@ -141,7 +141,7 @@ def test_the_bar_shows_in_a_terminal_once_a_run_is_long(
 
 
 def test_a_state_too_large_for_memory_is_refused(engine, monkeypatch):
-    for module in (memory, summary):
+    for module in (memory, moments_reducer):
         monkeypatch.setattr(module, "available_memory", lambda: 10**9)
     data = pl.DataFrame({"e": np.ones((3000, 500), np.float32), "g": np.arange(3000)})
     with pytest.raises(
@@ -188,8 +188,7 @@ def test_it_compiles_where_no_cache_can_be_written(tmp_path):
     (blocked := tmp_path / "home").touch()
     code = """
 import sys, numpy as np, polars as pl, polars_mvn as mvn
-from polars_mvn.runtime import engine as ledger
-ledger.LEDGER.lost = float("inf")
+import os; os.environ["POLARS_MVN_ENGINE"] = "compiled"
 print(mvn.fit(pl.DataFrame({"x": np.arange(100_001.0)})).mean[0], "numba" in sys.modules)
 """
     env = {k: v for k, v in os.environ.items() if k not in ("NUMBA_CACHE_DIR", "PYTHONPATH")}

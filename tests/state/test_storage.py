@@ -90,11 +90,11 @@ def test_a_failed_save_leaves_the_old_file_whole(
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda s: s.with_columns(format_version=2), "version 2.*Upgrade"),
+        (lambda s: s.with_columns(format_version=3), "version 3.*Upgrade"),
         (lambda s: s.drop("format_version"), "not a saved fit"),
         (lambda s: s.drop("scatter"), "'scatter' missing"),
         (lambda s: s.with_columns(n=-1), "'n' must hold whole numbers"),
-        (lambda s: s.with_columns(n=1), "not zero, though n is 1"),
+        (lambda s: s.with_columns(n=1), "too high a rank for its n, which is 1"),
         (lambda s: s.with_columns(mean=[1.0, 2, 3]), "'mean' must hold 2 numbers"),
         (lambda s: s.with_columns(scatter=[[1.0, 5], [5.0, 1]]), "not positive semidefinite"),
         (lambda s: s.with_columns(scatter=[[1.0, 0.5], [0.0, 1]]), "not symmetric"),

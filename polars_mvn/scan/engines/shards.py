@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_mvn.arrays import Floats, Ints, aligned
-from polars_mvn.compiled.records import DEPTH, HEADER, means_share, products, unpack
+from polars_mvn.arrays import Floats, Ints, cache_aligned
+from polars_mvn.compiled.records import DEPTH, HEADER, ROWS, N, means_share, products, unpack
 from polars_mvn.compiled.row_buffer import padded
+from polars_mvn.compiled.simd import LANES
 from polars_mvn.core.merge import merge_by
-from polars_mvn.core.moments import Moments
+from polars_mvn.core.moments import Moments, degrees_of_freedom
+from polars_mvn.scan.batch import Batch
 from polars_mvn.state.combine import MergeBuffer, Part
 
 # Small enough for a copy in each thread, large enough that taking its lock costs nothing.
@@ -29,10 +31,12 @@ MAX_WAITING = 256
 class Shards:
     """The records' shape, the shards after the first, and what has been drained from any."""
 
-    def __init__(self, p: int, *, pooled_only: bool) -> None:
-        self.p, self.width, self.pooled_only = p, padded(p), pooled_only
-        self.pairs, self.places = products(p)
-        self.size = HEADER + 2 * self.width + len(self.pairs) * (not pooled_only)
+    def __init__(self, first: Batch, *, pooled_only: bool) -> None:
+        self.p, self.width, self.pooled_only = first.p, padded(first.p), pooled_only
+        self.weighted, self.repeats = first.weights is not None, first.repeats
+        self.pairs, self.places = products(self.p)
+        own = 0 if pooled_only else len(self.pairs) + self.width
+        self.size = HEADER + 2 * self.width + own + LANES * self.weighted
         self.length = max(SHARD_VALUES // self.size, 1)
         self._drained, self._draining = MergeBuffer(), threading.Lock()
         self._waiting: list[tuple[Ints, Floats]] = []
@@ -50,7 +54,7 @@ class Shards:
         return [(number * self.length, records) for number, (_, records) in shared.items()]
 
     def zeros(self, groups: int) -> Floats:
-        return aligned(groups * self.size).reshape(groups, self.size)
+        return cache_aligned(groups * self.size).reshape(groups, self.size)
 
     def drain(self, records: Floats, base: int, depth: float) -> None:
         """Given a shard's greatest `depth`, empty the records that are too deep to add to."""
@@ -62,19 +66,34 @@ class Shards:
                     self._merge_waiting()
             records[deep] = 0
 
-    def drained(self) -> tuple[Ints, Moments] | None:
-        """The ids and moments of all that was drained, if anything was."""
+    def drained(self) -> Part | None:
+        """The moments, by `id`, of all that was drained, if anything was."""
         if self._waiting:
             self._merge_waiting()
-        total = self._drained.total()
-        return total and (total.keys["id"].to_numpy(), total.moments)
+        return self._drained.total()
+
+    def unpack(self, records: Floats, at: Ints, into: Moments) -> Floats:
+        """Write `records` to the empty groups `at`, without noise and dropped rows.
+
+        A pooled scatter is left alone. The result is by how much its products exceed it.
+        """
+        own = (into.scatter, into.third)
+        own = (np.empty((0, 0, 0)), np.empty((0, 0))) if self.pooled_only else own
+        shape = self.width, self.places, len(self.pairs)
+        unpack(records, *shape, at, into.weight, into.mean, into.residual, *own)
+        weight = records[:, N].copy()
+        real = self.weighted and not self.repeats
+        rows, squares = (records[:, ROWS], records[:, -1]) if real else (weight, weight)
+        into.n[at], into.weight_squares[at] = rows, squares
+        into.dof[at] = degrees_of_freedom(weight, squares)
+        return means_share(records, self.p) if self.pooled_only else np.zeros(())
 
     def moments(self, records: Floats) -> Moments:
         """With a pooled scatter, it lacks the products, which each thread keeps."""
         moments = Moments.zeros(len(records), self.p, pooled_only=self.pooled_only)
-        unpack(records, self.places, np.arange(len(records)), moments)
+        excess = self.unpack(records, np.arange(len(records)), moments)
         if self.pooled_only:
-            moments.scatter[...] = -means_share(records, self.p)
+            moments.scatter[...] = -excess
         return moments
 
     def _merge_waiting(self) -> None:
@@ -83,19 +102,3 @@ class Shards:
         with np.errstate(all="ignore"):
             merged = merge_by(self.moments(records), places)
         self._drained.add(Part(pl.DataFrame({"id": distinct}), merged))
-
-
-class PrivateShard:
-    """One thread's first shard, its counts of dropped rows, and any pooled products."""
-
-    def __init__(self, shards: Shards) -> None:
-        self.shards, self.records, self.dropped = shards, shards.zeros(0), np.empty(0)
-        self.pooled = np.zeros(len(shards.pairs) * shards.pooled_only)
-
-    def make_room(self, groups: int, *, incomplete: bool) -> None:
-        if (needed := min(groups, self.shards.length)) > len(self.records):
-            old = self.records
-            self.records = self.shards.zeros(min(2 * needed, self.shards.length))
-            self.records[: len(old)] = old
-        if incomplete and groups > len(self.dropped):
-            self.dropped = np.append(self.dropped, np.zeros(groups))

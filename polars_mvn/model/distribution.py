@@ -1,0 +1,90 @@
+"""What every fit of one normal distribution for each group can do, however it was estimated."""
+
+from typing import Any, Literal, Self
+
+import polars as pl
+
+from polars_mvn.analyses import components, drift
+from polars_mvn.core.scatter import Shrinkage
+from polars_mvn.errors import InputError, needing
+from polars_mvn.model.scoring import Scoring
+from polars_mvn.state import algebra, storage
+from polars_mvn.state.covariance_set import Covariance
+from polars_mvn.state.keys import Group
+from polars_mvn.state.selection import Selection
+from polars_mvn.state.storage import PathLike
+from polars_mvn.state.stored import to_stats
+lazy from polars_mvn.plot.charts import Plots
+
+
+class Distribution(Scoring):
+    @property
+    def plot(self) -> Plots:
+        """Altair charts. They need the `plot` extra."""
+        with needing("plot", "altair"):
+            return Plots(self._state)
+
+    def group(self, /, *value: Group, **keys: Any) -> Self:
+        """One group, as a fit without keys. Give its value, or each key by name.
+
+        >>> by_species.group(species="setosa").n
+        50
+        """
+        if bool(value) == bool(keys):
+            raise InputError("Give a group by its values or by key names, as in group(site='a').")
+        return type(self)(
+            algebra.one_group(self._state, keys or (value[0] if len(value) == 1 else value))
+        )
+
+    def filter(self, *predicates: pl.Expr) -> Self:
+        """The groups for which expressions of the keys, `n` and `n_dropped` all hold.
+
+        >>> by_species.filter(pl.col("species") != "setosa", pl.col("n") >= 30).n
+        array([50, 50])
+        """
+        return type(self)(algebra.filter_groups(self._state, predicates))
+
+    def stats(self) -> pl.DataFrame:
+        """All that the fit knows, a row for each group. `from_stats` takes it back.
+
+        >>> by_species.stats().columns[:6]
+        ['species', 'n', 'n_dropped', 'columns', 'mean', 'scatter']
+        """
+        return to_stats(self._state)
+
+    def save(self, path: PathLike) -> None:
+        """Write `stats()` as one Parquet file, for `load`. A failure leaves any old file whole."""
+        storage.save(self.stats(), path)
+
+    def divergence(
+        self, reference: Group, *, shrinkage: Shrinkage = None, within: Selection | None = None
+    ) -> pl.DataFrame:
+        """How far each group's normal distribution is from that of a group or of another fit.
+
+        `kl` = `kl_mean` + `kl_cov` is KL(group ‖ reference) in nats. `frechet` is in the data's
+        units, and `frechet_squared` is what FID reports. Another fit is matched by its keys.
+
+        >>> by_species.divergence("versicolor")["kl"].round(1).to_list()
+        [52.7, 10.5]
+        """
+        if isinstance(reference, Distribution):
+            return drift.from_fit(self._state, reference._state, shrinkage, within)
+        return drift.from_group(self._state, reference, shrinkage, within)
+
+    def pca(
+        self,
+        *,
+        on: Literal["cov", "corr"] = "cov",
+        n_components: int | None = None,
+        covariance: Covariance = "separate",
+        within: Selection | None = None,
+    ) -> pl.DataFrame:
+        """Principal components of each group's S, or of the pooled one, largest first.
+
+        `eigenvalue` is the component's variance. `loadings` (p,) has unit length, and its largest
+        entry is positive.
+
+        >>> by_species.rollup().pca(on="corr")["share"].round(3).to_list()
+        [0.73, 0.229, 0.037, 0.005]
+        """
+        return components.pca(self._state, on, n_components, covariance, within)

@@ -1,0 +1,87 @@
+"""Reading rows again, to measure them from the means that a first pass found."""
+
+from abc import abstractmethod
+from typing import Self
+
+import numpy as np
+
+from polars_mvn.arrays import Floats, Ints
+from polars_mvn.errors import ReadError
+from polars_mvn.runtime.threads import Lock
+from polars_mvn.scan.batch import Batch
+from polars_mvn.scan.deviations import deviations
+from polars_mvn.scan.lookup import Lookup
+from polars_mvn.scan.plan import Plan
+from polars_mvn.scan.reducer import Reducer
+from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.sources.base import Source
+from polars_mvn.state.selection import split_element
+from polars_mvn.state.state import State
+
+# The share of a column's scatter by which two passes over the same rows may differ.
+SAME_ROWS = 1e-9
+
+
+def scan_for(state: State, source: Source, *further_keys: str) -> ThreadScan:
+    """A scan of the state's columns and keys, found by name. Use `Batch.select` on its batches."""
+    wholes = (
+        element[0] if name not in source.schema and (element := split_element(name)) else name
+        for name in state.columns
+    )
+    keys = dict.fromkeys([*state.keys.columns, *further_keys])
+    plan = Plan.of(source, list(dict.fromkeys(wholes)), list(keys), missing="drop")
+    return ThreadScan(source, plan, progress=None)
+
+
+class DeviationSums(Reducer[Floats]):
+    """Adds up, for each group of `state`, `size` functions of its rows' deviations from its mean.
+
+    It gives the sums (G, size), or raises if the rows are not those that the state was made from.
+    """
+
+    threads = "shared"
+
+    def __init__(self, state: State, size: int) -> None:
+        self._state, self._lookup, self._lock = state, Lookup(state.keys), Lock()
+        self._sums = np.zeros((len(state), size))
+        self._check = np.zeros((len(state), 1 + 2 * len(state.columns)))
+
+    @abstractmethod
+    def sums(self, groups: Ints, values: Floats, weights: Floats | None) -> Floats:
+        """(k, size), from deviations (k, rows, p) of the k `groups`, with `weights` (k, rows)."""
+
+    def add(self, batch: Batch) -> None:
+        moments, batch = self._state.moments, batch.screened().select(self._state.columns)
+        ids = self._lookup.ids(batch)
+        if batch.incomplete is not None:
+            ids = np.where(batch.incomplete, -1, ids)
+        for groups, rows, values in deviations(batch, ids, moments.mean, moments.residual):
+            shape = values.shape[:2]
+            weights = None if batch.weights is None else batch.weights[rows].reshape(shape)
+            w = (np.ones(shape) if weights is None else weights)[:, None]
+            check = np.concatenate([w.sum(axis=2), (w @ values)[:, 0], (w @ values**2)[:, 0]], 1)
+            sums = self.sums(groups, values, weights)
+            with self._lock:
+                self._sums[groups] += sums
+                self._check[groups] += check
+
+    def merge(self, other: Self) -> None:
+        self._sums += other._sums
+        self._check += other._check
+
+    def finish(self) -> Floats:
+        moments, p = self._state.moments, len(self._state.columns)
+        weight, first, squares = np.split(self._check, [1, 1 + p], axis=1)
+        expected = moments.squares()
+        with np.errstate(all="ignore"):
+            slack = SAME_ROWS * expected + moments.noise
+            differs = np.abs(squares - expected) * (not moments.pooled_only) > slack
+            differs |= first**2 > SAME_ROWS * slack * weight
+            differs |= ~np.isclose(weight, moments.weight[:, None], rtol=SAME_ROWS / 1e3, atol=0)
+        if (changed := differs.any(axis=1)).any():
+            raise ReadError(
+                f"The source changed between the two passes: the rows of "
+                f"{self._state.label(int(changed.argmax()))} are not those that were fitted. Give "
+                "the same rows, and collect or save them first if they can change."
+            )
+        return self._sums
