@@ -1,24 +1,48 @@
 """Principal components and canonical discriminants."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from polars_mvn.arrays import Array, diagonal
+from polars_mvn.arrays import Array, Floats, diagonal
 from polars_mvn.core.linalg import apply, correlation, transposed
+from polars_mvn.core.result import Result
 from polars_mvn.core.spectra import eigenvectors, leading_sign, singular_vectors
-from polars_mvn.core.status import Status, answered, flag
+from polars_mvn.core.status import Status, flag
 from polars_mvn.core.tails import f_tail
 from polars_mvn.errors import InputError, check_choice
 from polars_mvn.formulas.manova import wilks
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.covariance_set import Covariance, CovarianceSet
-from polars_mvn.state.frames import labels, long_frame
+from polars_mvn.state.frames import Field, free_name, labels, long_frame
 from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
+
+
+@dataclass(frozen=True, kw_only=True)
+class Components(Result):
+    loadings: Floats
+    eigenvalue: Floats
+    share: Floats
+    cumulative_share: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Discriminants(Result):
+    canonical_corr: Floats
+    share: Floats
+    eigenvalue: Floats
+    coefficients: Floats
+    f: Floats
+    df1: Array
+    df2: Array
+    statistic: Floats
+    p_value: Floats
+    log_p_value: Floats
 
 
 def pca(
@@ -35,25 +59,25 @@ def pca(
         raise InputError(f"n_components must be a whole number from 1 to {p}; got {components!r}.")
     scatter, finite = covariances.scatter, covariances.finite
 
-    def work(rows: slice) -> dict[str, Array]:
+    def work(rows: slice) -> Components:
         s = scatter.take(rows).divided(scatter.dof[rows])
         flat = diagonal(s.matrix) <= s.noise
         constant = flag(flat.any(axis=1) if on == "corr" else flat.all(axis=1), Status.SINGULAR)
         values, vectors = eigenvectors(correlation(s.matrix) if on == "corr" else s.matrix)
         share = (values / values.sum(axis=1, keepdims=True))[:, :k]
-        return answered(
-            np.maximum.reduce([s.usable(1), constant, finite[rows]]),
+        return Components(
+            status=np.maximum.reduce([s.usable(1), constant, finite[rows]]),
             eigenvalue=values[:, :k],
             share=share,
             cumulative_share=share.cumsum(axis=1),
             loadings=vectors[:, :k] * leading_sign(vectors[:, :k]),
         )
 
-    fields = blockwise(work, len(covariances), 2 * p * p)
-    covariances.require("principal components", fields["status"])
+    found = blockwise(work, len(covariances), 2 * p * p)
+    covariances.require("principal components", found.status)
     return long_frame(
         covariances.keys,
-        {"component": _numbered(k), "n": covariances.n, **fields},
+        {"component": _numbered(k), "n": covariances.n, **found.columns()},
         groups=len(covariances),
         each=k,
     )
@@ -68,7 +92,7 @@ def discriminants(state: State, within: Selection | None) -> pl.DataFrame:
     k = int(counts.max())
     earlier, exists = np.arange(k), np.arange(k) < counts[:, None]
 
-    def work(rows: slice) -> dict[str, Array]:
+    def work(rows: slice) -> Discriminants:
         part, nu = factor.take(rows), strata.pooled.dof[rows, None]
         _, sizes, vectors = singular_vectors(between[rows] @ transposed(part.whitener))
         roots = sizes[:, :k] ** 2 * exists[rows]
@@ -81,8 +105,8 @@ def discriminants(state: State, within: Selection | None) -> pl.DataFrame:
             nu,
         )
         del test["effect_size"]
-        return answered(
-            status[rows],
+        return Discriminants(
+            status=status[rows],
             eigenvalue=roots,
             canonical_corr=np.sqrt(roots / (1 + roots)),
             share=np.nan_to_num(roots / roots.sum(axis=1, keepdims=True)),
@@ -91,18 +115,20 @@ def discriminants(state: State, within: Selection | None) -> pl.DataFrame:
             coefficients=coefficients * leading_sign(coefficients),
         )
 
-    fields = blockwise(work, len(strata), 8 * p * p)
-    del fields["status"]
-    centroids = _centroids(strata, fields["coefficients"])
-    frame = long_frame(
-        strata.keys,
-        {"component": _numbered(k), "n": strata.n, **fields, "centroids": status, "status": status},
-        groups=len(strata),
-        each=k,
-    )
-    return frame.replace_column(frame.width - 2, centroids.alias(frame.columns[-2])).filter(
-        exists.ravel()
-    )
+    found = blockwise(work, len(strata), 8 * p * p)
+    fields: dict[str, Field] = {
+        "component": _numbered(k),
+        "canonical_corr": found.canonical_corr,
+        "share": found.share,
+        "n": strata.n,
+        # It keeps the place of the lists, which `long_frame` would take for labels.
+        "centroids": status,
+        **found.columns(),
+    }
+    frame = long_frame(strata.keys, fields, groups=len(strata), each=k)
+    name = free_name("centroids", strata.keys.columns)
+    centroids = _centroids(strata, found.coefficients).alias(name)
+    return frame.with_columns(centroids).filter(exists.ravel())
 
 
 def _centroids(strata: Strata, coefficients: Array) -> pl.Series:
@@ -111,7 +137,7 @@ def _centroids(strata: Strata, coefficients: Array) -> pl.Series:
     used = np.flatnonzero(strata.occupied)
     owners, deviations = strata.ids[used], strata.deviations[used]
     scores = blockwise(
-        lambda rows: {"score": apply(coefficients[owners[rows]], deviations[rows])},
+        lambda rows: apply(coefficients[owners[rows]], deviations[rows]),
         len(used),
         coefficients[0].size,
     )
@@ -119,7 +145,7 @@ def _centroids(strata: Strata, coefficients: Array) -> pl.Series:
         {
             "row": (owners * k + np.arange(k)[:, None]).ravel(),
             "group": labels(strata.levels, np.tile(used, k)),
-            "score": pl.Series(scores["score"].T.ravel(), nan_to_null=True),
+            "score": pl.Series(scores.T.ravel(), nan_to_null=True),
         }
     )
     lists = long.group_by("row").agg(centroids=pl.struct("group", "score"))

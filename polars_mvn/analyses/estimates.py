@@ -1,18 +1,25 @@
 """Means and covariance estimates as arrays, with NaN for a group that cannot answer."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Floats, diagonal
+from polars_mvn.arrays import Floats, diagonal
 from polars_mvn.core.linalg import correlation
+from polars_mvn.core.result import Result
 from polars_mvn.core.scatter import Scatter, Shrinkage, check_shrinkage
-from polars_mvn.core.status import Codes, answered, masked
+from polars_mvn.core.status import Codes, masked
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.covariance_set import CovarianceSet
 from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matrices(Result):
+    value: Floats
 
 
 def mean(state: State) -> Floats:
@@ -25,12 +32,12 @@ def status(state: State) -> Codes:
     """Whether each group's own MLE exists; or, if pooled only, whether its mean does."""
     moments = state.moments
 
-    def work(rows: slice) -> dict[str, Array]:
+    def work(rows: slice) -> Codes:
         part = moments.take(rows)
         own = 0 if moments.pooled_only else part.own_scatter.factor().status
-        return {"status": np.maximum(part.usable(1), own)}
+        return np.maximum(part.usable(1), own)
 
-    return blockwise(work, len(state), moments.width)["status"]
+    return blockwise(work, len(state), moments.width)
 
 
 def scatter(state: State) -> Floats:
@@ -40,14 +47,12 @@ def scatter(state: State) -> Floats:
 
 def cov(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
     covariances = _own(state, "cov", "pooled_cov")
-    return _each(covariances, ddof, shrinkage, lambda s: (s.matrix, s.usable(0)))["value"]
+    return _each(covariances, ddof, shrinkage, lambda s: (s.matrix, s.usable(0))).value
 
 
 def corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
     covariances = _own(state, "corr", "pooled_corr")
-    return _each(covariances, ddof, shrinkage, lambda s: (correlation(s.matrix), s.usable(0)))[
-        "value"
-    ]
+    return _each(covariances, ddof, shrinkage, lambda s: (correlation(s.matrix), s.usable(0))).value
 
 
 def precision(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
@@ -81,9 +86,9 @@ def between_scatter(state: State) -> Floats:
 
 def pooled_cov(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
     covariances = CovarianceSet.of("pooled_cov", state, "pooled")
-    fields = _each(covariances, ddof, shrinkage, lambda s: (s.matrix, s.usable(min(ddof, 1))))
-    covariances.require("the pooled covariance", fields["status"])
-    return fields["value"]
+    found = _each(covariances, ddof, shrinkage, lambda s: (s.matrix, s.usable(min(ddof, 1))))
+    covariances.require("the pooled covariance", found.status)
+    return found.value
 
 
 def pooled_corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
@@ -102,9 +107,9 @@ def _from_inverse(
         factor = s.factor()
         return finish(factor.inverse()), factor.status
 
-    fields = _each(covariances, ddof, shrinkage, estimate)
-    covariances.require("the inverse covariance", fields["status"])
-    return fields["value"]
+    found = _each(covariances, ddof, shrinkage, estimate)
+    covariances.require("the inverse covariance", found.status)
+    return found.value
 
 
 def _each(
@@ -112,12 +117,12 @@ def _each(
     ddof: int,
     shrinkage: Shrinkage,
     estimate: Callable[[Scatter], tuple[Floats, Codes]],
-) -> dict[str, Array]:
+) -> Matrices:
     check_shrinkage(shrinkage)
     scatter, divisor, finite = covariances.scatter, covariances.divisor(ddof), covariances.finite
 
-    def work(rows: slice) -> dict[str, Array]:
+    def work(rows: slice) -> Matrices:
         value, status = estimate(scatter.take(rows).divided(divisor[rows]).shrunk(shrinkage))
-        return answered(np.maximum(status, finite[rows]), value=value)
+        return Matrices(value=value, status=np.maximum(status, finite[rows]))
 
     return blockwise(work, len(covariances), scatter.p**2)

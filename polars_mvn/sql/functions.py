@@ -71,15 +71,15 @@ def mvn_log_likelihood(
 ) -> Fields:
     moments = _state(row).moments
     if mean is None:
-        sigma = moments.own_scatter.divided(moments.n).factor()
-        return likelihood.log_likelihood(moments, np.zeros_like(moments.mean), sigma)
+        sigma = moments.own_scatter.divided(moments.n_effective).factor()
+        return likelihood.log_likelihood(moments, np.zeros_like(moments.mean), sigma).columns()
     if cov is None:
         raise InputTypeError("mvn_log_likelihood takes both mean and cov, or neither.")
     matrices = _numbers(cov, "cov", moments.p, moments.p)
     if fault := covariance_fault(matrices, np.zeros_like(moments.mean)):
         raise InputError(f"cov is no covariance matrix: it {fault[1]}.")
     offset = moments.offset_from(_numbers(mean, "mean", moments.p))
-    return likelihood.log_likelihood(moments, offset, factorise(matrices))
+    return likelihood.log_likelihood(moments, offset, factorise(matrices)).columns()
 
 
 @_returning(TEST)
