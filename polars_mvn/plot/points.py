@@ -7,16 +7,13 @@ import polars as pl
 import polars.selectors as cs
 lazy from scipy import special
 
-from polars_mvn.core.linalg import factorise
-from polars_mvn.errors import TooFewRowsError, TooLargeError
-from polars_mvn.formulas.hotelling import t2_critical
+from polars_mvn.errors import TooFewRowsError
 from polars_mvn.formulas.outliers import RowKind
 from polars_mvn.scoring import distances
 from polars_mvn.sources.base import Source, reading
 from polars_mvn.sources.frames import Lazy
 from polars_mvn.state.covariance_set import Covariance
-from polars_mvn.state.keys import positions, python_rows
-from polars_mvn.state.refusals import require_group
+from polars_mvn.state.keys import positions
 from polars_mvn.state.selection import choose_names
 from polars_mvn.state.state import State
 
@@ -25,46 +22,6 @@ MAX_MARKS = 5000
 OUTLINE, CHART_BINS, QUANTILES = 65, 1000, 400
 # Distances are counted in this many bins for each factor of e, which is finer than a pixel.
 LOG_BINS = 512
-
-
-def group_names(keys: pl.DataFrame) -> list[str]:
-    return [", ".join(map(str, row)) for row in python_rows(keys)] if keys.width else ["all"]
-
-
-def require_few(marks: int) -> None:
-    if marks > MAX_MARKS:
-        raise TooLargeError(
-            f"That chart would have {marks:,} marks, and the limit is {MAX_MARKS:,}. Draw fewer "
-            "groups or columns, using filter, rollup or select."
-        )
-
-
-def ellipses(state: State, level: float, *, of_mean: bool) -> pl.DataFrame:
-    """Outlines for a state of two columns, in the groups that have one."""
-    require_few(len(state) * OUTLINE)
-    moments = state.moments
-    s = moments.own_scatter.divided(moments.n - 1)
-    require_group("ellipses", state, status := s.factor().status)
-    with np.errstate(all="ignore"):
-        squared = (
-            t2_critical(1 - level, 2, moments.n - 1) / moments.n
-            if of_mean
-            else special.chdtri(2, 1 - level)
-        )
-    angle = np.linspace(0, 2 * np.pi, OUTLINE)
-    circle = np.sqrt(squared).reshape(-1, 1, 1) * np.stack([np.cos(angle), np.sin(angle)], axis=1)
-    outline = circle @ (factorise(s.matrix).whitener @ s.matrix) + moments.mean[:, None]
-    frame = pl.DataFrame(
-        {
-            "group": np.repeat(group_names(state.keys), OUTLINE),
-            "step": np.tile(np.arange(OUTLINE), len(state)),
-            "x": outline[..., 0].ravel(),
-            "y": outline[..., 1].ravel(),
-            "mean_x": moments.mean[:, 0].repeat(OUTLINE),
-            "mean_y": moments.mean[:, 1].repeat(OUTLINE),
-        }
-    )
-    return frame.filter((status == 0).repeat(OUTLINE))
 
 
 def control_points(

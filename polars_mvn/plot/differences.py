@@ -1,0 +1,71 @@
+"""The chart of differences from a reference group."""
+
+import altair as alt
+import polars as pl
+
+from polars_mvn.analyses import differences
+from polars_mvn.analyses.differences import Ratios
+from polars_mvn.analyses.pairs import PairCovariance
+from polars_mvn.plot.base import QUIET, RULE, Chart, Plotter, group_names, require_few
+from polars_mvn.state.frames import result_frame, stored_name
+from polars_mvn.state.keys import Group
+from polars_mvn.state.selection import Selection
+
+
+class DifferencePlots(Plotter):
+    def differences(
+        self,
+        reference: Group,
+        *,
+        relative: bool = False,
+        covariance: PairCovariance = "separate",
+        level: float = 0.95,
+        covariates: Selection | None = None,
+        ratios: Ratios | None = None,
+        within: Selection | None = None,
+    ) -> Chart:
+        """`Fit.differences` with intervals, a panel for each variable; lifts if `relative`."""
+        require_few(len(self._state) * len(self._state.columns))
+        found = differences.differences(
+            self._state, reference, covariance, level, "none", within, covariates, ratios
+        )
+        names = ("lift", "lift_lower", "lift_upper") if relative else ("estimate", "lower", "upper")
+        variable, middle, lower, upper, group = (
+            found[stored_name(name, found.columns) or name]
+            for name in ("variable", *names, "group_a")
+        )
+        keys = found[:, : found.get_column_index(group.name)]
+        keys = result_frame(
+            keys,
+            dict(group.struct.unnest().to_dict()) if group.dtype == pl.Struct else {"group": group},
+        )
+        data = pl.DataFrame(
+            {
+                "group": group_names(keys),
+                "variable": variable,
+                "middle": middle,
+                "lower": lower,
+                "upper": upper,
+            }
+        )
+        axis = alt.Axis(format="%" if relative else alt.Undefined, tickCount=5)
+        base = alt.Chart(data).encode(alt.Y("group:N", sort=None, title=None))
+        layers = (
+            alt.Chart(data).mark_rule(color=RULE, strokeDash=[3, 3]).encode(x=alt.datum(0))
+            + base.mark_rule(color=QUIET, size=2).encode(
+                alt.X("lower:Q", title=names[0], axis=axis), x2="upper:Q"
+            )
+            + base.mark_point(color=QUIET, filled=True, opacity=1).encode(
+                x="middle:Q", tooltip=["middle:Q", "lower:Q", "upper:Q"]
+            )
+        )
+        panels = layers.properties(width=220).facet(
+            alt.Facet(
+                "variable:N", sort=variable.unique(maintain_order=True).to_list(), title=None
+            ),
+            columns=3,
+        )
+        title = f"Against {reference!r}, with {100 * level:g}% intervals"
+        return panels.resolve_scale(x="shared" if relative else "independent").properties(
+            title=title
+        )
