@@ -6,6 +6,7 @@ Importing this package adds `.mvn` to Polars frames.
 from polars_mvn import namespace as _namespace  # noqa: F401
 from polars_mvn.api import fit, fit_em, from_moments, from_stats, load, normality
 from polars_mvn.errors import (
+    BiasedByMissingError,
     DroppedRowsWarning,
     FormatError,
     InputError,
@@ -26,6 +27,7 @@ from polars_mvn.model.fit import Fit
 lazy from polars_mvn import distributed, sql
 
 __all__ = [
+    "BiasedByMissingError",
     "DroppedRowsWarning",
     "EmFit",
     "Fit",

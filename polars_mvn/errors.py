@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Real
-from typing import get_args
+from typing import Any, get_args
 
 from numpy.linalg import LinAlgError
 
@@ -42,6 +42,16 @@ class NonFiniteError(MvnError, ValueError):
 
 class NotConvergedError(MvnError, RuntimeError):
     """EM reached its limit on iterations."""
+
+
+class BiasedByMissingError(MvnError, ValueError):
+    """The rows that were dropped for missing values are unlike the rest.
+
+    Attributes:
+        fit: the `Fit` that `missing="drop"` would have given, so that no scan need be repeated.
+    """
+
+    fit: Any = None
 
 
 class TooLargeError(MvnError, MemoryError):

@@ -16,11 +16,12 @@ class Status(IntEnum):
     """Where several apply, the largest is reported."""
 
     OK = 0
-    NOT_CONVERGED = 1
-    SINGULAR = 2
-    NOT_IDENTIFIED = 3
-    TOO_FEW_ROWS = 4
-    NON_FINITE = 5
+    BIASED_BY_MISSING = 1
+    NOT_CONVERGED = 2
+    SINGULAR = 3
+    NOT_IDENTIFIED = 4
+    TOO_FEW_ROWS = 5
+    NON_FINITE = 6
 
 
 STATUS_NAMES = [status.name.lower() for status in Status]

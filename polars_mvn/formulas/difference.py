@@ -28,7 +28,9 @@ def difference(a: Moments, b: Moments, pooled: Scatter | None, covariates: int) 
     """
     d = a.minus(b)
     scatters = [pooled] if pooled is not None else [a.own_scatter, b.own_scatter]
-    scales = [1 / a.n + 1 / b.n] if pooled is not None else [1 / a.n, 1 / b.n]
+    scales = [1 / a.n_effective, 1 / b.n_effective]
+    if pooled is not None:
+        scales = [scales[0] + scales[1]]
     status = np.zeros(len(a), np.uint8)
     if covariates:
         z = slice(covariates)

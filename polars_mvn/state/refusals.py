@@ -10,6 +10,7 @@ from polars_mvn.core.linalg import degenerate_columns
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.status import Status
 from polars_mvn.errors import (
+    BiasedByMissingError,
     InputError,
     NonFiniteError,
     NotConvergedError,
@@ -17,6 +18,8 @@ from polars_mvn.errors import (
     TooFewRowsError,
     listing,
 )
+from polars_mvn.formulas.missing_bias import Shifts
+from polars_mvn.state.missing_bias import WAYS_OUT, describe_shift
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
@@ -60,6 +63,9 @@ def refuse(
         )
     if status == Status.SINGULAR:
         raise SingularError(f"{opening}: {_singular(state, groups, label)}{closing}")
+    if status == Status.BIASED_BY_MISSING:
+        found = describe_shift(state, Shifts.of(moments), groups)
+        raise BiasedByMissingError(f"{opening}: {found} {WAYS_OUT}{closing}")
     if status == Status.NOT_CONVERGED:
         raise NotConvergedError(f"{opening}: the estimates of {label} did not converge.{closing}")
     if status == Status.NOT_IDENTIFIED:

@@ -1,0 +1,113 @@
+"""How far dropping incomplete rows moved each mean, and whether that spoils a test.
+
+A test of means takes `Shifts.of` the whole fit, after any contrast. It then works out its own
+statistic with the shifts in place of the means, and passes that to `biased`:
+
+    shifts = Shifts.of(moments)
+    moved = shifts.between(a, b)  # or shifts.counted, for one sample or for many groups
+    status = first_failure(status, biased(n * factor.quadratic(moved)))
+
+With covariates, `after_covariates` comes between the last two steps.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+lazy from scipy import special
+
+from polars_mvn.arrays import Bools, Floats, Ints
+from polars_mvn.core.linalg import apply
+from polars_mvn.core.moments import ColumnMoments, Moments
+from polars_mvn.core.status import Codes, Status, flag
+from polars_mvn.runtime.blocks import blockwise
+
+# A shift counts if it is over this many standard errors of the mean,
+MIN_ERRORS = 2
+# and kept and dropped values differ at this level, over all the groups and columns together.
+ALPHA = 1e-4
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """Each group's mean in its complete rows, less the mean of all its values. All are (G, p).
+
+    Attributes:
+        size: 0 where nothing is known to have been dropped.
+        deviation: the standard deviation of all the values; 0 where `size` is.
+        significant: whether values that go missing at random could not explain the shift.
+    """
+
+    size: Floats
+    deviation: Floats
+    significant: Bools
+
+    @classmethod
+    def of(cls, moments: Moments) -> Shifts:
+        shape, stacked = moments.mean.shape, moments.dropped_moments
+        if stacked is None:
+            zeros = np.broadcast_to(0.0, shape)
+            return cls(zeros, zeros, np.broadcast_to(False, shape))
+        alpha = ALPHA / max(moments.mean.size, 1)
+        squares = moments.squares()
+
+        def work(rows: slice) -> Shifts:
+            return _shifts(
+                moments.take(rows), squares[rows], ColumnMoments.of(stacked[rows]), alpha
+            )
+
+        return blockwise(work, len(moments), 8 * moments.p)
+
+    def __bool__(self) -> bool:
+        """Whether any shift is significant. If none is, no test needs checking."""
+        return bool(self.significant.any())
+
+    @property
+    def counted(self) -> Floats:
+        """(G, p), the significant shifts, and 0 for the others."""
+        return np.where(self.significant, self.size, 0)
+
+    def between(self, a: Ints, b: Ints) -> Floats:
+        """(m, p), how far the differences of groups `a` and `b` moved; 0 where either is −1.
+
+        If one side's shift is significant then both count, so that equal shifts cancel.
+        """
+        counts = (self.significant[a] | self.significant[b]) & ((a >= 0) & (b >= 0))[:, None]
+        return np.where(counts, self.size[a] - self.size[b], 0)
+
+
+def after_covariates(moved: Floats, weights: Floats) -> Floats:
+    """What is left of `moved` (m, q + k) in the k outcomes, given their `residual_weights`.
+
+    Covariates can explain an outcome's shift away, but never add to it: rows that go missing
+    according to a covariate leave the adjusted means as they were.
+    """
+    own, left = moved[:, moved.shape[1] - weights.shape[-2] :], apply(weights, moved)
+    return np.where(np.abs(left) < np.abs(own), left, own)
+
+
+def biased(squared_errors: Floats) -> Codes:
+    """`BIASED_BY_MISSING` where an estimate moved by over one standard error, given the square."""
+    return flag(squared_errors > 1, Status.BIASED_BY_MISSING)
+
+
+def _shifts(kept: Moments, squares: Floats, lost: ColumnMoments, alpha: float) -> Shifts:
+    weight = kept.weight[:, None]
+    # Dropped rows are taken to have weights as uneven as the kept ones.
+    rows_per_weight = kept.n_effective[:, None] / weight
+    n, m = weight * rows_per_weight, lost.weight * rows_per_weight
+    if kept.pooled_only:
+        # The group may be much wider than the pool, which only its dropped rows can show.
+        squares = np.fmax(squares, lost.squares * weight / lost.weight)
+    gap = (kept.mean - lost.mean) + (kept.residual - lost.residual)
+    share = m / (n + m)
+    size = share * gap
+    variance = ((squares + lost.squares) * rows_per_weight + n * share * gap**2) / (n + m - 1)
+    # The permutation variance is safe when the smaller side missed a long tail, and Welch's when
+    # it caught the tail, so both must agree.
+    significant = gap**2 > special.ndtri(alpha / 2) ** 2 * variance * (1 / n + 1 / m)
+    significant &= (size**2 * n > MIN_ERRORS**2 * variance) & (size**2 * weight > kept.noise)
+    welch = squares / (weight * (n - 1)) + lost.squares / (lost.weight * (m - 1))
+    t = np.abs(gap[significant]) / np.sqrt(welch[significant])
+    significant[significant] = 2 * special.stdtr(np.minimum(n, m)[significant] - 1, -t) < alpha
+    known = np.isfinite(size + variance) & (size != 0)
+    return Shifts(np.where(known, size, 0), np.where(known, np.sqrt(variance), 0), significant)

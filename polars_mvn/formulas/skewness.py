@@ -1,0 +1,54 @@
+"""Each column's skewness, and when it is too great for a small group's variance to be trusted."""
+
+import numpy as np
+
+from polars_mvn.arrays import Bools, Floats
+from polars_mvn.core.moments import Moments
+
+# Normal data's skewness has a standard error of √(6/n). Within this many, it may be chance.
+CHANCE_ERRORS = 3
+# A mean is near enough normal from this many rows times γ² (Kohavi and others, 2014).
+ROWS_PER_SQUARED_SKEWNESS = 355
+# How closely a variance must equal m·(1 − m) for its column to pass as zeros and ones.
+BINARY_TOLERANCE = 1e-9
+
+
+def skewness(moments: Moments) -> Floats:
+    """γ = m₃ / m₂^1.5, (G, p). NaN for a constant column, or if the third moment is unknown."""
+    if moments.third is None:
+        return np.full(moments.mean.shape, np.nan)
+    squares = moments.squares()
+    with np.errstate(all="ignore"):
+        gamma = moments.third / squares / np.sqrt(squares / moments.weight[:, None])
+    return np.where((squares > moments.noise) & np.isfinite(gamma), gamma, np.nan)
+
+
+def assumed_skewness(moments: Moments) -> Floats:
+    """`skewness` where it is known. Otherwise that of a 0/1 column if the moments fit one, or 0."""
+    gamma = skewness(moments)
+    if not (unknown := np.isnan(gamma)).any():
+        return gamma
+    with np.errstate(all="ignore"):
+        variance, share = moments.squares() / moments.weight[:, None], moments.mean
+        binary = np.abs(variance - share * (1 - share)) < BINARY_TOLERANCE * variance
+        return np.where(unknown, np.where(binary, (1 - 2 * share) / np.sqrt(variance), 0), gamma)
+
+
+def exceeds_limit(gamma: Floats, larger: Floats, smaller: Floats) -> Bools:
+    """Whether γ (m, p), seen in `larger` (m,) rows, is too skewed for a group of `smaller` rows."""
+    squared = gamma**2
+    real = squared * larger[:, None] > 6 * CHANCE_ERRORS**2
+    return real & (smaller[:, None] < ROWS_PER_SQUARED_SKEWNESS * squared)
+
+
+def troubling_skewness(a: Moments, b: Moments) -> Floats:
+    """(m, p), the larger group's γ where a column is too skewed to compare a with b, or else 0."""
+    n_a, n_b = a.n_effective, b.n_effective
+    gamma = np.where((n_a > n_b)[:, None], assumed_skewness(a), assumed_skewness(b))
+    return np.where(exceeds_limit(gamma, np.maximum(n_a, n_b), np.minimum(n_a, n_b)), gamma, 0)
+
+
+def too_skewed(a: Moments, b: Moments) -> Bools:
+    """(m, p), whether the smaller group may look tight only because it missed the long tail."""
+    skewed: Bools = troubling_skewness(a, b) != 0
+    return skewed
