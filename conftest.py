@@ -1,11 +1,13 @@
 """The names that examples in docstrings may use."""
 
+import tempfile
 from pathlib import Path
 
 import polars as pl
 import pytest
 
 import polars_mvn as mvn
+lazy from tests.compiled import checked_pointers
 
 DATA = Path(__file__).parent / "data"
 
@@ -35,3 +37,14 @@ def _names(doctest_namespace, iris, penguins, weather, by_species):
     doctest_namespace.update(
         pl=pl, mvn=mvn, iris=iris, penguins=penguins, weather=weather, by_species=by_species
     )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--check-bounds", action="store_true", help="check the kernels' every access")
+
+
+def pytest_configure(config):
+    if config.getoption("--check-bounds"):
+        cache = tempfile.TemporaryDirectory()
+        config.add_cleanup(cache.cleanup)
+        checked_pointers.install(cache.name)

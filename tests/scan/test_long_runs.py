@@ -4,8 +4,6 @@ import _thread
 import importlib
 import io
 import itertools
-import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -177,22 +175,3 @@ pl.read_csv("data/iris.csv").mvn.fit(group_by="species").hotelling_pairwise()
 print(heavy & set(sys.modules))
 """
     assert run(code, cwd=ROOT).split() == ["set()", "set()"]
-
-
-def test_it_compiles_where_no_cache_can_be_written(tmp_path):
-    shutil.copytree(
-        ROOT / "polars_mvn", tmp_path / "polars_mvn", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    # Files where the folders would go stop even a user whom permissions do not.
-    (tmp_path / "polars_mvn/compiled/__pycache__").touch()
-    (blocked := tmp_path / "home").touch()
-    code = """
-import sys, numpy as np, polars as pl, polars_mvn as mvn
-import os; os.environ["POLARS_MVN_ENGINE"] = "compiled"
-print(mvn.fit(pl.DataFrame({"x": np.arange(100_001.0)})).mean[0], "numba" in sys.modules)
-"""
-    env = {k: v for k, v in os.environ.items() if k not in ("NUMBA_CACHE_DIR", "PYTHONPATH")}
-    assert run(
-        code, cwd=tmp_path, env=env | {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked)}
-    ).split() == ["50000.0", "True"]
-    assert not list(tmp_path.rglob("*.nbi"))

@@ -1,0 +1,39 @@
+"""Every reducer gives the same answer however its rows are shared out."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pytest
+
+import polars_mvn as mvn
+from polars_mvn.estimators.normality import PowerSums
+from polars_mvn.scan.moments_reducer import MomentsReducer
+from polars_mvn.scan.patterns import PatternReducer
+from tests.reducers import assert_merged_equals_sequential
+from tests.support import sample
+
+COLUMNS = ["x", "y", "z"]
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """Sorted in part, so that some groups are in only some of the shares."""
+    data = pl.concat([sample(0, [300, 40, 200], 3), sample(1, [0, 9, 0, 60], 3)])
+    return data.with_columns(pl.col("x") + 1e9, pl.when(pl.row_index() % 17 > 0).then("y"))
+
+
+@pytest.mark.parametrize("options", [{}, {"pooled_only": True}, {"with_dropped": True}])
+def test_moments(engine, rows, options):
+    assert_merged_equals_sequential(partial(MomentsReducer, **options), rows, COLUMNS, "g")
+
+
+def test_patterns(engine, rows):
+    complete = rows.with_columns(pl.col("y").fill_null(np.nan))
+    assert_merged_equals_sequential(PatternReducer, complete, COLUMNS, "g", keep_incomplete=True)
+
+
+def test_power_sums(engine, rows):
+    state = mvn.fit(rows, group_by="g")._state
+    make = partial(PowerSums, state, np.tile(np.eye(3), (len(state), 1, 1)))
+    assert_merged_equals_sequential(make, rows, COLUMNS, "g")
