@@ -2,12 +2,14 @@
 
 import inspect
 import warnings
+from dataclasses import replace
 from functools import partial
 
 from polars_mvn.errors import DroppedRowsWarning, TooFewRowsError
 from polars_mvn.scan.engines.choice import preload
 from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.reducer import Scan
+from polars_mvn.state.selection import split_element
 from polars_mvn.state.state import State
 
 WARNING_SHARE = 0.1
@@ -24,7 +26,8 @@ def fit(scan: Scan, *, pooled_only: bool = False) -> State:
     )
     state = require_rows(scan.run(reducer))
     report_dropped(scan, int(state.moments.n.sum()), int(state.moments.dropped.sum()))
-    return state
+    scalars = [c.name for c in plan.measured if split_element(c.name) and not c.dtype.is_nested()]
+    return replace(state, notes=replace(state.notes, scalars=scalars))
 
 
 def require_rows[Outcome](outcome: Outcome | None) -> Outcome:

@@ -10,14 +10,15 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Bools, Floats
-from polars_mvn.errors import InputError, InputTypeError, TooFewRowsError, listing
+from polars_mvn.errors import InputError, TooFewRowsError, listing
 from polars_mvn.scan.batch import Batch, Key, either
+from polars_mvn.scan.key_dtypes import KeyDtypes
 from polars_mvn.scan.numbers import Numbers, epsilon, screened, to_numbers
 from polars_mvn.scan.plan import Column, Plan, element_count, require_numeric
 from polars_mvn.scan.text_columns import undecided
 from polars_mvn.sources.base import Chunk
 from polars_mvn.state.combine import require_countable
-from polars_mvn.state.keys import common_dtype, exactly, unnamed
+from polars_mvn.state.keys import unnamed
 from polars_mvn.state.selection import element_name, require_distinct
 
 
@@ -37,6 +38,7 @@ class Batcher:
         self._widths = [element_count(column.dtype) for column in self.plan.measured]
         self._dtypes = [[column.dtype] for column in self.plan.measured]
         self._epsilon = 0, np.zeros(0)
+        self._key_dtypes = {key.name: KeyDtypes(key.name, key.dtype) for key in self.plan.keys}
         self._early: list[Chunk] = []
         self._lock = threading.Lock()
 
@@ -109,7 +111,7 @@ class Batcher:
             columns.append(numbers := _numbers(chunk, column, width, dtypes))
             if self.plan.missing != "keep":
                 lacking[column.name] = numbers.incomplete
-        keys = [_key(chunk, key) for key in self.plan.keys]
+        keys = [_key(chunk, key, self._key_dtypes[key.name]) for key in self.plan.keys]
         incomplete = self._incomplete(lacking, weights)
         return Batch(
             columns,
@@ -168,23 +170,12 @@ def _numbers(chunk: Chunk, column: Column, width: int, seen: list[pl.DataType]) 
     return Numbers(found.values[:, None], None if found.nulls is None else found.nulls[:, None])
 
 
-def _key(chunk: Chunk, key: Column) -> Key:
+def _key(chunk: Chunk, key: Column, dtypes: KeyDtypes) -> Key:
     if (coded := chunk.flat.get(key.slot)) and coded.dictionary is not None:
         series, codes = coded.dictionary, coded.values
     else:
         series, codes = unnamed(chunk.frame, key.slot), None
-    if series.dtype != key.dtype:
-        try:
-            common_dtype(key.name, [key.dtype, series.dtype])
-        except InputError:
-            raise InputTypeError(
-                f"The key {key.name!r} is {series.dtype} in {chunk.origin}, and {key.dtype} "
-                "elsewhere. Cast it to one dtype."
-            ) from None
-        # Values that do not fit keep their dtype, and merging widens the others to it.
-        if (cast := exactly(series, key.dtype)) is not None:
-            series = cast
-    return Key(key.name, series, codes)
+    return Key(key.name, dtypes.conformed(series, chunk.origin), codes)
 
 
 def _weights(chunk: Chunk, column: Column) -> tuple[Floats, Bools | None]:

@@ -8,7 +8,7 @@ import polars as pl
 from polars_mvn.arrays import Array
 from polars_mvn.runtime.engine import use_compiled
 from polars_mvn.scan.batch import Batch, Key
-from polars_mvn.state.keys import positions, unified
+from polars_mvn.state.keys import cast_key, positions, shared_dtype
 lazy from polars_mvn.scan.engines.group_ids import GroupIds, UnsuitedKeysError
 
 # What a join costs for each row of either side.
@@ -36,18 +36,17 @@ class Lookup:
         return positions(self._keys, batch.key_frame()).astype(np.int32)
 
     def _from_table(self, batch: Batch) -> Array:
-        empty = pl.DataFrame(schema={key.name: key.values.dtype for key in batch.keys})
-        dtypes = tuple(unified([self._keys.clear(), empty])[0].dtypes)
+        dtypes = tuple(shared_dtype(k.name, [self._keys[k.name], k.values]) for k in batch.keys)
         if (table := self._tables.get(dtypes)) is None:
             known = [
-                Key(key.name, key.alias("").cast(dtype).rechunk())
+                Key(key.name, cast_key(key.name, key.alias(""), dtype).rechunk())
                 for key, dtype in zip(self._keys, dtypes, strict=True)
             ]
             table = GroupIds(known)
             table.ids(known, self._keys.height, grow=True)
             self._tables[dtypes] = table
         keys = [
-            key._replace(values=key.values.cast(dtype))
+            key._replace(values=cast_key(key.name, key.values, dtype))
             for key, dtype in zip(batch.keys, dtypes, strict=True)
         ]
         return table.ids(keys, len(batch), grow=False)

@@ -56,7 +56,8 @@ class Lazy(Source):
     @cached_property
     def expected_rows(self) -> int | None:  # type: ignore[override]
         with reading("the LazyFrame", pl.exceptions.PolarsError):
-            return max(map(int, ESTIMATE.findall(self.frame.explain())), default=None)
+            # Zero would be taken for a fact.
+            return max(map(int, ESTIMATE.findall(self.frame.explain())), default=0) or None
 
     def pieces(self, request: Request) -> Pieces:
         query = self.frame.select(cs.by_name(request.names))

@@ -36,8 +36,9 @@ def mahalanobis_squared(
             "with to=, or score in Polars with fit.mahalanobis_squared()."
         )
     matched = keys.columns if to is None else []
-    require_distinct_identifiers([*map(_whole, fit.columns), *matched])
-    columns = [_column(name) for name in fit.columns]
+    places = [_place(name, fit._state.notes.scalars) for name in fit.columns]
+    require_distinct_identifiers([*(name for name, _ in places), *matched])
+    columns = [f"{identifier(name)}{subscript}::DOUBLE" for name, subscript in places]
     values = {key: literals(unnamed(keys, key).gather(groups), key) for key in matched}
     cases = []
     for i, g in enumerate(groups.tolist()):
@@ -67,11 +68,7 @@ def _sum(terms: Sequence[str]) -> str:
     return f"({_sum(terms[:half])} + {_sum(terms[half:])})" if half else terms[0]
 
 
-def _whole(name: str) -> str:
-    """The table's column that holds the measurement `name`."""
-    return element[0] if (element := split_element(name)) else name
-
-
-def _column(name: str) -> str:
-    element = split_element(name)
-    return identifier(_whole(name)) + (f"[{element[1] + 1}]" if element else "") + "::DOUBLE"
+def _place(name: str, scalars: Sequence[str]) -> tuple[str, str]:
+    """The table's column that holds the measurement `name`, and any subscript into it."""
+    element = None if name in scalars else split_element(name)
+    return (element[0], f"[{element[1] + 1}]") if element else (name, "")

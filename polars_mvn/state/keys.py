@@ -92,16 +92,17 @@ def unified(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     names = frames[0].columns
     if all(frame.schema == frames[0].schema for frame in frames):
         return list(frames)
-    dtypes = {}
-    for name in names:
-        keys = [frame.get_column(name) for frame in frames]
-        # Writers give any type to a column that holds only nulls.
-        telling = [key for key in keys if not all_null(key)] or keys[:1]
-        dtypes[name] = common_dtype(name, [key.dtype for key in telling])
+    dtypes = {name: shared_dtype(name, [frame[name] for frame in frames]) for name in names}
     return [
         frame_of(names, (cast_key(name, unnamed(frame, name), dtypes[name]) for name in names))
         for frame in frames
     ]
+
+
+def shared_dtype(name: str, parts: Sequence[pl.Series]) -> pl.DataType:
+    """The `common_dtype` of those parts of the key `name` that have a value."""
+    telling = [part for part in parts if not all_null(part)] or parts[:1]
+    return common_dtype(name, [part.dtype for part in telling])
 
 
 def cast_key(name: str, key: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -115,7 +116,7 @@ def cast_key(name: str, key: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def all_null(key: pl.Series) -> bool:
-    return 0 < key.null_count() == len(key)
+    return key.null_count() == len(key)
 
 
 def conformed(frame: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """Keys with their moments: all that a fit knows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import polars as pl
 from polars_mvn.arrays import Ints
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, NotFoundError, TooFewRowsError, listing
-from polars_mvn.state.keys import describe, rows_of, unnamed
+from polars_mvn.state.keys import describe_row, rows_of, unnamed
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,15 @@ class Notes:
 
     Attributes:
         estimator: "sample" for the rows' own moments, which alone can be merged and tested.
+        scalars: columns that are named like an embedding's element, as `a[0]`, and are not one.
     """
 
     estimator: str = "sample"
+    scalars: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        # JSON gives a list.
+        object.__setattr__(self, "scalars", tuple(self.scalars))
 
     @classmethod
     def union(cls, parts: Iterable[Notes]) -> Notes:
@@ -76,7 +82,7 @@ class State:
 
     def label(self, group: int) -> str:
         """How a message names one group."""
-        return f"group {describe(self.keys.row(group, named=True))}" if self.grouped else "the data"
+        return f"group {describe_row(self.keys, group)}" if self.grouped else "the data"
 
     def require_groups(self) -> None:
         if not len(self):

@@ -53,3 +53,10 @@ def test_names_that_differ_only_by_case_are_refused(group_by):
     fit = pl.concat([data, data.with_columns(pl.col("x") * 2)]).mvn.fit(group_by=group_by)
     with pytest.raises(mvn.InputError, match="'x', 'X'"):
         mvn.sql.mahalanobis_squared(fit)
+
+
+def test_a_column_named_like_an_element_is_that_column(tmp_path):
+    data = frame(B, a=(B**2).tolist()).rename({"x": "a[0]"})
+    data.mvn.fit(["a[0]", "y"]).save(tmp_path / "fit.parquet")
+    assert_as_python(fit := mvn.load(tmp_path / "fit.parquet"), data)
+    assert_as_python(fit.merge(fit), data.drop("a"))

@@ -44,3 +44,5 @@ def test_an_infinite_date_is_printed_and_named_in_errors(data):
     assert "infinity" in fit._repr_html_()
     with pytest.raises(mvn.NotFoundError, match="'infinity'"):
         fit.hotelling_two_sample(date(1970, 1, 1), date(1970, 1, 2))
+    with pytest.raises(mvn.TooFewRowsError, match="g='infinity'"):
+        data.sort("g").tail(2).mvn.fit(group_by="g").hotelling_one_sample([0, 0])
