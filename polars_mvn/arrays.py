@@ -13,6 +13,8 @@ type Array = NDArray[Any]
 type Rows = slice | Ints | Bools
 # Float64 holds every whole number up to here.
 EXACT_INTEGERS = 2**53
+# What a kernel is given for an array that is absent. `view` makes it any dtype.
+EMPTY = np.empty(0)
 
 
 def cache_aligned(size: int, make: Callable[[int], Floats] = np.zeros) -> Floats:

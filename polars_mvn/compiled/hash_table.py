@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Ints
+from polars_mvn.arrays import EMPTY, Array, Ints
 from polars_mvn.compiled.compiler import kernel
 from polars_mvn.compiled.pointers import Pointer, acquire, offset, pointer, prefetch, release
 
@@ -20,7 +20,6 @@ CACHED, AHEAD = 1 << 16, 32
 SPARSEST = 6
 # Marks a dictionary's value that some row has, and whose id is not known yet.
 WANTED = -2
-_NONE = np.empty(0, np.int64)
 
 
 class HashTable:
@@ -41,11 +40,13 @@ class HashTable:
         """Each row's id or −1, and how many have −1. Given `enough` of those, some may be known."""
         ids = np.empty(len(words), np.int32)
         if words.shape[1] > 1 or (window := self._window) is None:
-            return ids, _look_up(words, self._slots, 0, ids, _NONE)[1]
+            return ids, _look_up(words, self._slots, 0, ids, EMPTY.view(np.int64))[1]
         if not 0 < (unknown := _peek(words, *window, ids)) < enough:
             return ids, unknown
         rows = np.flatnonzero(ids < 0)
-        unknown = _look_up(words.take(rows, axis=0), self._slots, 0, rest := ids[rows], _NONE)[1]
+        unknown = _look_up(
+            words.take(rows, axis=0), self._slots, 0, rest := ids[rows], EMPTY.view(np.int64)
+        )[1]
         ids[rows] = rest
         return ids, unknown
 

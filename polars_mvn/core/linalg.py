@@ -81,6 +81,8 @@ def dot(left: Floats, right: Floats) -> Floats:
 
 def apply(matrices: Floats, vectors: Floats) -> Floats:
     """M · v for matrices (..., k, p) and vectors (..., p)."""
+    if matrices.ndim == 2:
+        return vectors @ matrices.T
     product: Floats = np.einsum("...ij,...j->...i", matrices, vectors)
     return product
 
@@ -106,9 +108,8 @@ def times(left: Floats, right: Floats) -> Floats:
 
 def congruent(weights: Floats, matrices: Floats) -> Floats:
     """C · M · Cᵀ, for symmetric M."""
-    half = times(matrices, right := transposed(weights))
-    # A stack of products calls BLAS for each, and threads queue for its buffers.
-    return times(transposed(half), right) if weights.ndim == 2 else weights @ half
+    right = transposed(weights)
+    return times(transposed(times(matrices, right)), right)
 
 
 def correlation(matrices: Floats) -> Floats:

@@ -109,7 +109,7 @@ def mapped_noise(noise: Floats, variance: Array, weights: Floats) -> Floats:
     """
     total = noise + ARITHMETIC_NOISE * variance
     total[~np.isfinite(total)] = 0
-    return total @ (weights**2).T if weights.ndim == 2 else apply(weights**2, total)
+    return apply(weights**2, total)
 
 
 def mapped_scatter(scatter: Floats, weights: Floats) -> Floats:

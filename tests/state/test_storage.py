@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 import polars_mvn as mvn
-from tests.support import ROOT, SIZE, A, B, assert_same_fit, close, grouped
+from polars_mvn.state import storage
+from tests.support import ROOT, SIZE, A, B, assert_same_fit, close, grouped, sample
 
 
 def modes(penguins):
@@ -24,7 +25,11 @@ def modes(penguins):
 def test_saved_samples_still_open_and_loading_is_bit_exact(penguins, tmp_path, mode):
     fit = modes(penguins)[mode]
     old = mvn.load(ROOT / f"tests/saved/v1-{mode}.parquet")
-    assert repr(old) == repr(fit)
+    assert (old.columns, old.groups.rows()) == (fit.columns, fit.groups.rows())
+    assert np.array_equal([old.n, old.n_dropped], [fit.n, fit.n_dropped])
+    assert old._state.windowed == fit._state.windowed
+    old.save(tmp_path / "migrated.parquet")
+    assert mvn.load(tmp_path / "migrated.parquet").stats().equals(old.stats())
     close(old.mean, fit.mean, 1e-14)
     close(*(f.pooled_scatter if mode == "pooled_only" else f.scatter for f in (old, fit)), 1e-12)
     fit.save(tmp_path / "fit.parquet")
@@ -108,6 +113,45 @@ def test_inconsistent_files_are_refused(tmp_path, change, message):
     change(grouped(a=B, b=B).mvn.stats(group_by="g")).write_parquet(tmp_path / "fit.parquet")
     with pytest.raises(mvn.FormatError, match=message):
         mvn.load(tmp_path / "fit.parquet")
+
+
+def test_no_flipped_bit_loads_as_other_numbers(species, tmp_path):
+    species.save(path := tmp_path / "fit.parquet")
+    whole, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    mark = whole.index(storage.MARK)
+    for at in [*rng.integers(0, len(whole), 300), *range(len(whole) - 8, len(whole)), mark]:
+        damaged = bytearray(whole)
+        damaged[at] ^= 1 << rng.integers(7)
+        path.write_bytes(damaged)
+        try:
+            # Only a flip in the digest's own label leaves a file that loads.
+            assert mvn.load(path).stats().equals(species.stats())
+        except mvn.FormatError:
+            refused += 1
+    assert refused > 300
+
+
+def test_a_scatter_of_too_high_a_rank_is_refused():
+    with pytest.raises(mvn.FormatError, match="too high a rank for its n, which is 2"):
+        mvn.from_stats(grouped(a=B).mvn.stats(group_by="g").with_columns(n=2))
+    with pytest.raises(mvn.InputError, match="higher rank than n − 1"):
+        mvn.from_moments(n=2, mean=[3, 3], cov=A)
+    short = sample(0, [2, 3, 5, 9], 6).with_columns(pl.col("x") + 1e12).mvn.fit(group_by="g")
+    assert_same_fit(mvn.from_stats(short.stats()), short)
+
+
+def test_a_version_1_key_may_have_the_name_of_a_later_field():
+    old = pl.read_parquet(ROOT / "tests/saved/v1-grouped.parquet").rename({"year": "weight_sum"})
+    fit = mvn.from_stats(old)
+    assert fit.groups.columns == ["species", "weight_sum"]
+    assert mvn.from_stats(fit.stats()).groups.equals(fit.groups)
+
+
+def test_a_name_that_starts_with_a_tilde_is_a_name(species, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    species.save("~old.parquet")
+    assert (tmp_path / "~old.parquet").exists()
+    assert_same_fit(mvn.load("~old.parquet"), species)
 
 
 def test_other_files_are_refused(tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_mvn.arrays import Floats
+from polars_mvn.arrays import EMPTY, Floats
 from polars_mvn.core.merge import absorb_all
 from polars_mvn.core.moments import Moments
 from polars_mvn.runtime.blocks import BLOCK_VALUES, each_block
@@ -17,8 +17,6 @@ from polars_mvn.scan.engines.shards import Shards
 from polars_mvn.scan.engines.worker import Worker
 from polars_mvn.state.combine import Part, require_countable
 from polars_mvn.state.keys import index
-
-_NONE = np.empty(0)
 
 
 class CompiledMoments:
@@ -51,7 +49,7 @@ class CompiledMoments:
         waiting = [(0, workers[0].records), *shards.release()]
 
         def write(one: slice) -> Floats:
-            (base, records), waiting[one.start] = waiting[one.start], (0, _NONE)
+            (base, records), waiting[one.start] = waiting[one.start], (0, EMPTY)
             targets = at[base:][: len(records)]
             return shards.unpack(records[: len(targets)], targets, total)
 
@@ -62,7 +60,7 @@ class CompiledMoments:
                 total.scatter[...] = products[shards.places] - np.sum(excess, axis=0)
             for records in (worker.records[:groups] for worker in workers[1:]):
                 absorb_all(total, at[: len(records)], shards.moments(records))
-            if drained := shards.drained():
+            if drained := shards.drained.total():
                 absorb_all(total, at[drained.keys["id"].to_numpy()], drained.moments)
             if self._dropped and (by_id := self._dropped.moments(groups)) is not None:
                 total = replace(total, dropped_moments=by_id[np.argsort(at)])

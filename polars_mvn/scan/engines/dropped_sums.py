@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Floats, two_sum
+from polars_mvn.arrays import EMPTY, Array, Floats, two_sum
 from polars_mvn.compiled.row_buffer import describe
 from polars_mvn.core.merge import merge_columns
 from polars_mvn.scan.batch import Batch
@@ -13,7 +13,6 @@ lazy from polars_mvn.compiled.dropped import SUMS, add_dropped
 
 # While the sums have at most this many values, each thread has its own. Then all share one array.
 PRIVATE_VALUES = 1 << 18
-_NONE = np.empty(0)
 
 
 class DroppedSums:
@@ -28,13 +27,13 @@ class DroppedSums:
         if batch.incomplete is None or not len(rows := np.flatnonzero(batch.incomplete[:stop])):
             return
         owner = threading.get_ident() if groups * self._p * SUMS <= PRIVATE_VALUES else 0
-        weights = _NONE if batch.weights is None else batch.weights
+        weights = EMPTY if batch.weights is None else batch.weights
         layout, first = describe([column.values for column in batch.columns]), 0
         with self._locks[owner]:
-            if len(sums := self._sums.get(owner, _NONE)) < groups:
+            if len(sums := self._sums.get(owner, EMPTY)) < groups:
                 sums = self._sums[owner] = self._resized(sums, groups + len(sums))
             for values, missing, _ in batch.columns:
-                mask = (_NONE if missing is None else missing.ravel()).view(np.uint8)
+                mask = (EMPTY if missing is None else missing.ravel()).view(np.uint8)
                 add_dropped(layout[first], mask, rows, ids, weights, first, sums)
                 first += values.shape[1]
 

@@ -15,7 +15,6 @@ from polars_mvn.arrays import Floats, Ints, cache_aligned
 from polars_mvn.compiled.records import DEPTH, HEADER, ROWS, N, means_share, products, unpack
 from polars_mvn.compiled.row_buffer import padded
 from polars_mvn.compiled.simd import LANES
-from polars_mvn.core.merge import merge_by
 from polars_mvn.core.moments import Moments, degrees_of_freedom
 from polars_mvn.scan.batch import Batch
 from polars_mvn.state.combine import MergeBuffer, Part
@@ -24,8 +23,6 @@ from polars_mvn.state.combine import MergeBuffer, Part
 SHARD_VALUES = 1 << 20
 # A record is emptied after this many runs, before their rounding adds up.
 MAX_DEPTH = 2048
-# Emptied records are merged this many at a time, or a shard's worth.
-MAX_WAITING = 256
 
 
 class Shards:
@@ -38,8 +35,7 @@ class Shards:
         own = 0 if pooled_only else len(self.pairs) + self.width
         self.size = HEADER + 2 * self.width + own + LANES * self.weighted
         self.length = max(SHARD_VALUES // self.size, 1)
-        self._drained, self._draining = MergeBuffer(), threading.Lock()
-        self._waiting: list[tuple[Ints, Floats]] = []
+        self.drained = MergeBuffer()
         self._shared: dict[int, tuple[Any, Floats]] = {}
 
     def shared(self, number: int) -> tuple[Any, Floats]:
@@ -60,17 +56,8 @@ class Shards:
         """Given a shard's greatest `depth`, empty the records that are too deep to add to."""
         if depth >= MAX_DEPTH:
             deep = np.flatnonzero(records[:, DEPTH] >= MAX_DEPTH // 2)
-            with self._draining:
-                self._waiting.append((base + deep, records[deep]))
-                if sum(len(ids) for ids, _ in self._waiting) >= min(self.length, MAX_WAITING):
-                    self._merge_waiting()
+            self.drained.add(Part(pl.DataFrame({"id": base + deep}), self.moments(records[deep])))
             records[deep] = 0
-
-    def drained(self) -> Part | None:
-        """The moments, by `id`, of all that was drained, if anything was."""
-        if self._waiting:
-            self._merge_waiting()
-        return self._drained.total()
 
     def unpack(self, records: Floats, at: Ints, into: Moments) -> Floats:
         """Write `records` to the empty groups `at`, without noise and dropped rows.
@@ -95,10 +82,3 @@ class Shards:
         if self.pooled_only:
             moments.scatter[...] = -excess
         return moments
-
-    def _merge_waiting(self) -> None:
-        ids, records = map(np.concatenate, zip(*self._waiting, strict=True))
-        (distinct, places), self._waiting = np.unique(ids, return_inverse=True), []
-        with np.errstate(all="ignore"):
-            merged = merge_by(self.moments(records), places)
-        self._drained.add(Part(pl.DataFrame({"id": distinct}), merged))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from polars_mvn.arrays import Array, cache_aligned
+from polars_mvn.arrays import EMPTY, Array, cache_aligned
 from polars_mvn.compiled.accumulate import (
     ADDED,
     BLOCK,
@@ -29,7 +29,6 @@ RUN_VALUES = 1 << 12
 BUFFER_VALUES = 1 << 20
 # Up to this many groups make the shortest block, whichever of them a batch has.
 FEW_GROUPS = 16
-_NONE = np.empty(0)
 
 
 class Worker:
@@ -48,7 +47,7 @@ class Worker:
         pitch = LANES * max(RUN_VALUES // width, LONG_RUN) + STAGGER
         strips = cache_aligned(width // LANES * pitch, np.empty).reshape(-1, pitch)
         self._scratch = shards.pairs, strips, np.zeros(3 * width)
-        self._space, self._weights = Workspace.of(0, 0, width), _NONE
+        self._space, self._weights = Workspace.of(0, 0, width), EMPTY
         self._cursor = np.zeros(CURSOR, np.int64)
 
     def add(self, batch: Batch, ids: Array, groups: int) -> int:
@@ -64,8 +63,8 @@ class Worker:
             describe([column.values for column in batch.columns]),
             batch.screen is not None,
             ids,
-            (_NONE if batch.incomplete is None else batch.incomplete).view(np.uint8),
-            _NONE if batch.weights is None else batch.weights,
+            (EMPTY if batch.incomplete is None else batch.incomplete).view(np.uint8),
+            EMPTY if batch.weights is None else batch.weights,
         )
 
     def flush(self) -> None:
@@ -73,8 +72,8 @@ class Worker:
         width = self._shards.width
         if held := self._cursor[HELD]:
             self._cursor[BLOCK], layout = held, np.empty((width, FIELDS), np.int64)
-            self._take_in(layout, False, _NONE.view(np.int32), _NONE.view(np.uint8), _NONE)
-        self._space, self._weights = Workspace.of(0, 0, width), _NONE
+            self._take_in(layout, False, EMPTY.view(np.int32), EMPTY.view(np.uint8), EMPTY)
+        self._space, self._weights = Workspace.of(0, 0, width), EMPTY
 
     def _make_room(self, groups: int, span: int) -> None:
         shards = self._shards
