@@ -9,16 +9,16 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from polars_mvn.analyses.arguments import Contrast, contrast_weights, covariance_matrices, definite
-from polars_mvn.arrays import Array
+from polars_mvn.arrays import Floats
 from polars_mvn.core.scatter import Scatter
-from polars_mvn.core.status import answered, worst_by
-from polars_mvn.core.tails import chi2_tail, f_tail
+from polars_mvn.core.status import Codes, worst_by
 from polars_mvn.errors import InputError, check_choice
 from polars_mvn.formulas import covariance_tests as formulas
+from polars_mvn.formulas.covariance_tests import BoxMethod, CovarianceTest, Method
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.algebra import mapped
 from polars_mvn.state.covariance_set import Covariance, CovarianceSet
-from polars_mvn.state.frames import result_frame
+from polars_mvn.state.frames import Field, result_frame, text
 from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.selection import Selection, choose_fitted, element_name, require_distinct
 from polars_mvn.state.state import State
@@ -27,60 +27,69 @@ from polars_mvn.state.strata import Strata
 type Structure = Literal["spherical", "diagonal", "compound"] | Sequence[Selection] | ArrayLike
 
 
-def box_m(state: State, method: Literal["chi2", "f"], within: Selection | None) -> pl.DataFrame:
-    check_choice("method", method, ("chi2", "f"))
+def box_m(state: State, method: BoxMethod, within: Selection | None) -> pl.DataFrame:
+    check_choice("method", method, BoxMethod)
     state.require_scatter("box_m")
     strata, scatter, p = Strata.of(state, within), state.moments.own_scatter, len(state.columns)
     strata.require_levels()
 
-    own, pooled = _log_dets(scatter), _log_dets(strata.pooled)
-    used, total = strata.occupied, strata.pooled.dof.astype(float)
-    status = np.maximum(strata.comparable, worst_by(own["status"] * used, strata.ids, len(strata)))
+    (own, own_status), (pooled, pooled_status) = _log_dets(scatter), _log_dets(strata.pooled)
+    used = strata.occupied
+    status = np.maximum.reduce(
+        [strata.comparable, worst_by(own_status * used, strata.ids, len(strata)), pooled_status]
+    )
+    require_stratum("Box's M", strata, status)
     with np.errstate(all="ignore"):
-        terms = (
-            scatter.dof * (pooled["log_det"][strata.ids] - own["log_det"]),
-            1 / scatter.dof,
-            scatter.dof**-2.0,
-        )
-        m, first, second = (strata.sum(np.where(used, term, 0)) for term in terms)
-        fields = formulas.box_calibration(
-            np.maximum(m, 0), p, strata.n_groups, first - 1 / total, second - total**-2
-        )
-    tail = (
-        chi2_tail(fields["chi2"], fields["df1"])
-        if method == "chi2"
-        else f_tail(fields["f"], fields["df1"], fields["df2"])
-    )
-    require_stratum("Box's M", strata, status := np.maximum(status, pooled["status"]))
-    return result_frame(
-        strata.keys, {"n": strata.n, "method": method, **answered(status, **fields, **tail)}
-    )
+        m = strata.sum(np.where(used, scatter.dof * (pooled[strata.ids] - own), 0))
+        terms = strata.sum(np.where(used[:, None], formulas.box_terms(scatter.dof, p), 0))
+        terms -= formulas.box_terms(strata.pooled.dof, p)
+        test = formulas.box_m(m, p, strata.n_groups, terms, method, status)
+    labels: dict[str, Field] = {"method": _method(test, method), "n": strata.n}
+    calibration = {"chi2": test.chi2, "f": test.f, "df1": test.df1, "df2": test.df2}
+    return _frame(strata.keys, labels | calibration, test)
 
 
 def test_cov(
-    state: State, structure: Structure, covariance: Covariance, within: Selection | None
+    state: State,
+    structure: Structure,
+    method: Method,
+    covariance: Covariance,
+    within: Selection | None,
 ) -> pl.DataFrame:
+    check_choice("method", method, Method)
     state, name, formula = _structure(state, structure)
     if name != "given":
         _require_two(state, f"A {name} structure")
     covariances = CovarianceSet.of("test_cov", state, covariance, within)
-    return covariances.frame(
-        "the covariance test", name, lambda scatter: formulas.test_structure(scatter, formula)
+    test = covariances.apply(
+        "the covariance test", lambda scatter: formulas.test_structure(scatter, formula, method)
     )
+    labels: dict[str, Field] = {"test": name, "method": _method(test, method), "n": covariances.n}
+    return _frame(covariances.keys, labels, test)
 
 
 def mauchly(
-    state: State, contrast: Contrast | None, covariance: Covariance, within: Selection | None
+    state: State,
+    contrast: Contrast | None,
+    method: Method,
+    covariance: Covariance,
+    within: Selection | None,
 ) -> pl.DataFrame:
+    check_choice("method", method, Method)
     # Checked here, where the error can still name a column and not a contrast.
     raw = CovarianceSet.of("mauchly", state, covariance, within)
     raw.require("Mauchly's test", raw.finite)
-    contrasts = orthonormal(state, contrast)
-    _require_two(contrasts, "Sphericity of contrasts")
-    covariances = CovarianceSet.of("mauchly", contrasts, covariance, within)
-    return covariances.frame(
-        "Mauchly's test", "mauchly", lambda scatter: formulas.mauchly(scatter, len(state.columns))
+    covariances = CovarianceSet.of("mauchly", orthonormal(state, contrast), covariance, within)
+    test = covariances.apply(
+        "Mauchly's test", lambda scatter: formulas.mauchly(scatter, len(state.columns), method)
     )
+    first: dict[str, Field] = {
+        "greenhouse_geisser": test.greenhouse_geisser,
+        "huynh_feldt": test.huynh_feldt,
+        "method": _method(test, method),
+        "n": covariances.n,
+    }
+    return _frame(covariances.keys, first, test)
 
 
 def orthonormal(state: State, contrast: Contrast | None) -> State:
@@ -99,13 +108,23 @@ def orthonormal(state: State, contrast: Contrast | None) -> State:
     return mapped(state, names, weights, basis)
 
 
-def _log_dets(scatter: Scatter) -> dict[str, Array]:
+def _frame(keys: pl.DataFrame, first: dict[str, Field], test: CovarianceTest) -> pl.DataFrame:
+    """The `first` fields, then the test's others, which end with its answer."""
+    fields = first | test.columns()
+    del fields["gamma"]
+    return result_frame(keys, fields)
+
+
+def _method(test: CovarianceTest, asked: BoxMethod) -> Field:
+    return text(["chi2", "gamma"])[test.gamma.astype(np.uint32)] if asked == "auto" else asked
+
+
+def _log_dets(scatter: Scatter) -> tuple[Floats, Codes]:
     """log det S for each scatter matrix, and its status."""
 
-    def work(rows: slice) -> dict[str, Array]:
+    def work(rows: slice) -> tuple[Floats, Codes]:
         factor = scatter.take(rows).factor()
-        log_det = factor.log_det - scatter.p * np.log(scatter.dof[rows])
-        return {"log_det": log_det, "status": factor.status}
+        return factor.log_det - scatter.p * np.log(scatter.dof[rows]), factor.status
 
     return blockwise(work, len(scatter.dof), 2 * scatter.p**2)
 

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Array, Floats, Ints
+from polars_mvn.core.result import Result
 from polars_mvn.core.scatter import Scatter
-from polars_mvn.core.status import Codes, answered
+from polars_mvn.core.status import Codes
 from polars_mvn.errors import InputError, check_choice
 from polars_mvn.runtime.blocks import blockwise
-from polars_mvn.state.frames import result_frame
 from polars_mvn.state.refusals import require_group, require_stratum
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
@@ -54,7 +54,7 @@ class CovarianceSet:
 
     @property
     def ids(self) -> Ints:
-        """(G,), each group's unit."""
+        """(G,), the position of each group's scatter matrix."""
         return np.arange(len(self)) if self.strata is None else self.strata.ids
 
     @cached_property
@@ -79,13 +79,10 @@ class CovarianceSet:
         else:
             require_stratum(what, self.strata, status)
 
-    def frame(
-        self, what: str, method: str, test: Callable[[Scatter], dict[str, Array]]
-    ) -> pl.DataFrame:
-        """A row for each unit, with the fields that `test` gives for its scatter."""
+    def apply[R: Result](self, what: str, formula: Callable[[Scatter], R]) -> R:
+        """The result of `formula` for each scatter matrix. It raises if none has an answer."""
         scatter = self.scatter
-        fields = blockwise(lambda rows: test(scatter.take(rows)), len(self), scatter.p**2)
-        self.require(what, status := np.maximum(fields.pop("status"), self.finite))
-        return result_frame(
-            self.keys, {"n": self.n, "method": method, **answered(status, **fields)}
-        )
+        result = blockwise(lambda rows: formula(scatter.take(rows)), len(self), scatter.p**2)
+        result = result.failing(self.finite)
+        self.require(what, result.status)
+        return result
