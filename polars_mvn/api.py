@@ -14,6 +14,8 @@ from polars_mvn.model.fit import Fit
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.scan.stream import ThreadScan
 from polars_mvn.sources.opening import Data, open_source
+from polars_mvn.sources.saved import collect_stats
+from polars_mvn.sources.stores import StorageOptions
 from polars_mvn.state import published, storage, stored
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.storage import PathLike
@@ -31,12 +33,13 @@ def fit(
     fweights: str | pl.Expr | None = None,
     pooled_only: bool = False,
     progress: bool | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Fit:
     """Read `source` once, and keep each group's count, mean and scatter matrix.
 
     Args:
         source: a Polars or pandas frame, a DuckDB relation, a PyArrow table, dataset or reader,
-            any Arrow stream, or Parquet and Arrow paths, folders and globs.
+            any Arrow stream, a NumPy array, or Parquet, Arrow and CSV paths, globs and URLs.
         columns: names, selectors or expressions. By default every numeric column that is not a
             key or weight. An Array or equal-length List counts as its elements.
         group_by: the keys, given as `columns` is.
@@ -44,13 +47,14 @@ def fit(
         fweights: how many times each row counts; whole numbers.
         pooled_only: keep the groups' means and only the sum of their scatter matrices.
         progress: by default a bar appears in a terminal or notebook once a run is long.
+        storage_options: for URLs, the credentials and settings that `pl.scan_parquet` takes.
 
     >>> mvn.fit(iris, ["sepal_length", "petal_length"], group_by="species").mean
     array([[5.006, 1.462],
            [5.936, 4.26 ],
            [6.588, 5.552]])
     """
-    opened = open_source(source)
+    opened = open_source(source, storage_options)
     scan = ThreadScan(opened, Plan.of(opened, columns, group_by, fweights, missing), progress)
     return Fit(plain.fit(scan, pooled_only=pooled_only))
 
@@ -64,6 +68,7 @@ def fit_em(
     tolerance: float = 1e-10,
     max_iterations: int = 5000,
     progress: bool | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> EmFit:
     """The MLE when values are missing at random, from one pass that drops no incomplete row.
 
@@ -73,7 +78,7 @@ def fit_em(
     >>> mvn.fit_em(weather, ["wind_speed", "wind_gust"]).mean.round(1)
     array([10.5, 18.7])
     """
-    opened = open_source(source)
+    opened = open_source(source, storage_options)
     plan = Plan.of(opened, columns, group_by, fweights, keep_incomplete=True)
     return EmFit(em.fit_em(ThreadScan(opened, plan, progress), tolerance, max_iterations))
 
@@ -86,6 +91,7 @@ def normality(
     missing: Missing = "drop",
     fweights: str | pl.Expr | None = None,
     progress: bool | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> pl.DataFrame:
     """H₀: the group is multivariate normal. A row for each group and `test`, from two passes.
 
@@ -95,7 +101,7 @@ def normality(
     >>> mvn.normality(iris.filter(species="setosa"))["chi2"].round(3).to_list()
     [25.664, 1.677, 24.414]
     """
-    opened = open_source(source)
+    opened = open_source(source, storage_options)
     plan = Plan.of(opened, columns, group_by, fweights, missing)
     return normality_tests.normality(ThreadScan(opened, plan, progress))
 
@@ -109,7 +115,7 @@ def load(path: PathLike) -> Fit | Any:
         raise FormatError(f"Cannot load {path}. {error}") from None
 
 
-def from_stats(stats: Data) -> Fit | Any:
+def from_stats(stats: Data, *, storage_options: StorageOptions | None = None) -> Fit | Any:
     """The fit in the rows of `Fit.stats()` or of the `mvn_stats` macro, from any kind of source.
 
     Columns other than the statistics are keys. Rows that share their keys are merged.
@@ -117,7 +123,7 @@ def from_stats(stats: Data) -> Fit | Any:
     >>> mvn.from_stats(by_species.stats()).n
     array([50, 50, 50])
     """
-    return _opened(open_source(stats).collect(), verified=False)
+    return _opened(collect_stats(open_source(stats, storage_options)), verified=False)
 
 
 def from_moments(

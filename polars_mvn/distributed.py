@@ -11,6 +11,7 @@ from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
 from polars_mvn.scan.cluster import DaskScan
 from polars_mvn.scan.plan import Missing, Plan
+from polars_mvn.sources.stores import StorageOptions
 from polars_mvn.state.selection import Selection
 
 __all__ = ["fit", "fit_em", "normality"]
@@ -25,17 +26,22 @@ def fit(
     fweights: str | pl.Expr | None = None,
     pooled_only: bool = False,
     progress: bool | None = None,
+    storage_options: StorageOptions | None = None,
     client: Any = None,
 ) -> Fit:
     """`mvn.fit`, on the workers of a Dask `client`; by default the current one.
 
-    `source` is Parquet or Arrow paths that every worker can read, a list of LazyFrames, or a
+    `source` is paths or URLs that every worker can read, a list of LazyFrames, or a
     Dask dataframe. Expressions must work row by row, since no worker sees all rows.
     """
     planner = partial(
         Plan.of, columns=columns, group_by=group_by, fweights=fweights, missing=missing
     )
-    return Fit(plain.fit(DaskScan(source, planner, progress, client), pooled_only=pooled_only))
+    return Fit(
+        plain.fit(
+            DaskScan(source, planner, progress, client, storage_options), pooled_only=pooled_only
+        )
+    )
 
 
 def fit_em(
@@ -47,13 +53,18 @@ def fit_em(
     tolerance: float = 1e-10,
     max_iterations: int = 5000,
     progress: bool | None = None,
+    storage_options: StorageOptions | None = None,
     client: Any = None,
 ) -> EmFit:
     """`mvn.fit_em`, for the sources of `mvn.distributed.fit`. EM itself runs in this process."""
     planner = partial(
         Plan.of, columns=columns, group_by=group_by, fweights=fweights, keep_incomplete=True
     )
-    return EmFit(em.fit_em(DaskScan(source, planner, progress, client), tolerance, max_iterations))
+    return EmFit(
+        em.fit_em(
+            DaskScan(source, planner, progress, client, storage_options), tolerance, max_iterations
+        )
+    )
 
 
 def normality(
@@ -64,10 +75,11 @@ def normality(
     missing: Missing = "drop",
     fweights: str | pl.Expr | None = None,
     progress: bool | None = None,
+    storage_options: StorageOptions | None = None,
     client: Any = None,
 ) -> pl.DataFrame:
     """`mvn.normality`, for the sources of `mvn.distributed.fit`."""
     planner = partial(
         Plan.of, columns=columns, group_by=group_by, fweights=fweights, missing=missing
     )
-    return normality_tests.normality(DaskScan(source, planner, progress, client))
+    return normality_tests.normality(DaskScan(source, planner, progress, client, storage_options))

@@ -11,6 +11,7 @@ from polars_mvn.estimators.deferred import deferred_stats
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.scan.stream import ThreadScan
 from polars_mvn.sources.frames import Lazy
+from polars_mvn.sources.opening import open_source
 from polars_mvn.state.selection import Selection
 
 
@@ -46,7 +47,8 @@ class Namespace:
         if isinstance(self._frame, pl.DataFrame):
             options = {"missing": missing, "fweights": fweights, "pooled_only": pooled_only}
             return self.fit(columns, group_by=group_by, progress=progress, **options).stats()
-        source = Lazy(self._frame)
+        # Not held to today's version of its files, since it may be collected at any time.
+        source = Lazy(open_source(self._frame).lazy())
         plan = Plan.of(source, columns, group_by, fweights, missing)
         return deferred_stats(ThreadScan(source, plan, progress), pooled_only=pooled_only)
 

@@ -12,7 +12,8 @@ def options(function):
 
 
 @pytest.mark.parametrize(
-    ("twin", "extra"), [(Namespace.stats, []), (mvn.distributed.fit, ["client"])]
+    ("twin", "apart"), [(Namespace.stats, "storage_options"), (mvn.distributed.fit, "client")]
 )
-def test_parallel_entry_points_take_the_options_of_fit(twin, extra):
-    assert [option for option in options(twin) if option[0] not in extra] == options(mvn.fit)
+def test_parallel_entry_points_take_the_options_of_fit(twin, apart):
+    found, expected = ([o for o in options(f) if o[0] != apart] for f in (twin, mvn.fit))
+    assert found == expected

@@ -19,9 +19,11 @@ from polars_mvn.runtime.threads import single_threaded
 from polars_mvn.scan.plan import Plan
 from polars_mvn.scan.reducer import Reducer, Scan, merged
 from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.sources import scans
 from polars_mvn.sources.base import Source
 from polars_mvn.sources.files import Files
 from polars_mvn.sources.opening import is_instance, open_source
+from polars_mvn.sources.stores import StorageOptions
 
 # A task should run for long enough to hide its scheduling, and be cheap to run again.
 TASK_VALUES, TASK_BYTES = 1 << 26, 256 << 20
@@ -37,7 +39,14 @@ type Partial = tuple[Reducer[Any], Counter[str]]
 class DaskScan(Scan):
     """`planner` must be picklable, since each task plans for its own part of `source`."""
 
-    def __init__(self, source: Any, planner: Planner, progress: bool | None, client: Any) -> None:
+    def __init__(
+        self,
+        source: Any,
+        planner: Planner,
+        progress: bool | None,
+        client: Any,
+        storage_options: StorageOptions | None = None,
+    ) -> None:
         with needing("distributed", "dask", "distributed"):
             self.delayed, default_client = dask.delayed, distributed.default_client  # type: ignore[attr-defined]
         try:
@@ -49,7 +58,8 @@ class DaskScan(Scan):
             self.plan, frame = _projected(source, planner)
             self.parts = frame.to_delayed()
         else:
-            self.plan, parts = _parts(source, planner, max(sum(self.client.nthreads().values()), 1))
+            threads = max(sum(self.client.nthreads().values()), 1)
+            self.plan, parts = _parts(source, planner, threads, storage_options)
             self.parts = [self._opaque(part) for part in parts]
         if self.plan.inputs is None:
             raise InputError(
@@ -86,15 +96,18 @@ class DaskScan(Scan):
         return self.delayed(partial(_same, value), name="mvn", pure=False)()
 
 
-def _parts(source: Any, planner: Planner, threads: int) -> tuple[Plan, Sequence[object]]:
+def _parts(
+    source: Any, planner: Planner, threads: int, options: StorageOptions | None
+) -> tuple[Plan, Sequence[object]]:
     """What each task reads. Planning one here reports bad arguments before any is sent."""
     items = list(source) if isinstance(source, list | tuple) else [source]
-    if items and all(
-        isinstance(item, pl.LazyFrame) or (isinstance(item, str) and "://" in item)
-        for item in items
-    ):
-        return planner(open_source(items[0])), items
-    if not isinstance(files := open_source(source), Files):
+    if items and all(isinstance(item, pl.LazyFrame) for item in items):
+        # Noted here, so that every pass holds each query to the same version of its files.
+        parts = [partial(scans.FileQuery, item, scans.named_files(item)) for item in items]
+        return planner(parts[0]()), parts
+    if isinstance(files := open_source(source, options), scans.FileQuery) and files.parts:
+        return planner(files), files.parts
+    if not isinstance(files, Files):
         raise InputTypeError(
             "mvn.distributed takes paths, a list of LazyFrames or a Dask dataframe; got "
             f"{type(source).__name__!r}. For data on this machine, use mvn.fit."
@@ -128,7 +141,7 @@ def _same[T](value: T) -> T:
 
 
 def _reduce(make: Callable[[], Reducer[Any]], planner: Planner, part: Any) -> Partial:
-    source = part if isinstance(part, Files) else open_source(part)
+    source = part if isinstance(part, Files) else part() if callable(part) else open_source(part)
     if source.expected_rows == 0 and not isinstance(part, Files):
         return make(), Counter()
     scan = ThreadScan(source, planner(source), progress=False)

@@ -13,6 +13,7 @@ import polars as pl
 from polars_mvn.errors import InputError, InputTypeError, check_choice, listing
 from polars_mvn.sources.base import Chunk, Piece, Pieces, Request, Source, reading
 from polars_mvn.sources.frames import Lazy
+from polars_mvn.sources.scans import FileQuery
 from polars_mvn.state.selection import Chosen, Selection, choose, names_of
 from polars_mvn.state.stored import PANDAS_INDEX
 
@@ -120,6 +121,8 @@ class Plan:
         """`source`, with the computed slots among its columns."""
         if not self.computed:
             return source
+        if isinstance(source, FileQuery):
+            return source.with_columns(self.computed)
         if self.inputs is None or isinstance(source, Lazy):
             return Lazy(source.lazy().with_columns(self.computed))
         return _Computed(source, self.computed, self.inputs)
@@ -160,7 +163,8 @@ def require_numeric(columns: list[Column], origin: str = "") -> None:
         found = ", ".join(f"{column.name!r} is {column.dtype}" for column in wrong[:12])
         raise InputTypeError(
             f"Measurements and weights must be numeric, but{origin} {found}. Cast to a number, as "
-            f"in pl.col({wrong[0].name!r}).cast(pl.Float64), or leave it out."
+            f"in pl.col({wrong[0].name!r}).cast(pl.Float64), or leave it out. For a CSV, see "
+            "null_values= and decimal_comma= in pl.scan_csv."
         )
 
 

@@ -1,8 +1,8 @@
-"""Parquet and Arrow files as a source. Each thread decodes the rows that it then summarises."""
+"""Files as a source. Each thread decodes the rows that it then summarises."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
 from math import inf
@@ -14,9 +14,13 @@ import pyarrow as pa
 from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
 from polars_mvn.runtime.threads import thread_count
 from polars_mvn.sources.arrow import index_columns, polars_schema, to_chunk
-from polars_mvn.sources.base import Chunk, Pieces, Request, Source, reading, regrouped, shares
-from polars_mvn.sources.formats import Layout
-from polars_mvn.sources.paths import File, partition_values
+from polars_mvn.sources.base import Chunk, Pieces, Request, Source, regrouped, shares
+from polars_mvn.sources.csv import Csv
+from polars_mvn.sources.formats import Ipc, Layout, Parquet
+from polars_mvn.sources.partitions import partition_values
+from polars_mvn.sources.paths import ARROW_SUFFIXES, is_csv
+from polars_mvn.sources.stores import File
+from polars_mvn.state.selection import require_distinct
 
 # Files below this size are handed out whole, about this many bytes to a piece.
 SMALL_FILE = 8 << 20
@@ -40,24 +44,38 @@ class Span:
 
 @dataclass
 class Files(Source):
+    """Each file at the version that was listed: reading one that has changed since raises.
+
+    Attributes:
+        repeated: columns in the files that only repeat their folders' partition keys.
+    """
+
     spans: list[Span]
     schema: pl.Schema
     labels: frozenset[str]
     expected_rows: int | None
+    repeated: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, files: list[File]) -> Files:
+        _require_one_kind(files)
         # Writers leave files without a column for partitions without a row.
         while not len((first := _layout(files[0])).schema) and len(files) > 1:
             files = files[1:]
-        dtypes = dict(polars_schema(first.schema))
+        with first.file:
+            if isinstance(first, Csv):
+                first.check_header()
+            dtypes = dict(polars_schema(first.schema, first.columns))
+            index = index_columns(first.schema)
         # A column with no value in one file is often saved without a type.
         for file in files[1:]:
             if not (untyped := [name for name, dtype in dtypes.items() if dtype == pl.Null]):
                 break
-            later = polars_schema(_layout(file).schema)
+            with file:
+                later = polars_schema(_open(file).schema)
             dtypes |= {name: later[name] for name in untyped if name in later}
-        values = partition_values(files)
+        values = partition_values([file.partition for file in files])
+        repeated = repeated_keys(files, [name for name in values.columns if name in dtypes])
         outside = {k: dtype for k, dtype in values.schema.items() if k not in dtypes}
         arrays = {name: values[name].to_arrow() for name in values.columns}
         spans = [Span(file, {k: v[i] for k, v in arrays.items()}) for i, file in enumerate(files)]
@@ -65,9 +83,35 @@ class Files(Source):
         return cls(
             spans,
             pl.Schema(dtypes | outside),
-            labels=index_columns(first.schema) | frozenset(values.columns),
+            labels=index | repeated | frozenset(outside),
             expected_rows=sum(first.parts) * sum(file.size for file in files) // files[0].size,
+            repeated=repeated,
         )
+
+    @property
+    def files(self) -> list[File]:
+        return [span.file for span in self.spans]
+
+    def by_columns(self) -> list[Files]:
+        """The files with rows, as one source for each set of columns among them."""
+        kinds: dict[frozenset[str], Files] = {}
+        for span in self.spans:
+            with span.file:
+                if not any((layout := _open(span.file)).parts):
+                    continue
+                if (names := frozenset(layout.schema.names)) not in kinds:
+                    own = dict(polars_schema(layout.schema, layout.columns))
+                    keys = {k: self.schema[k] for k in span.partition if k not in own}
+                    kinds[names] = replace(self, spans=[], schema=pl.Schema(own | keys))
+            kinds[names].spans.append(span)
+        return list(kinds.values()) if len(kinds) > 1 else [self]
+
+    def by_file(self) -> Iterator[tuple[File, Files]]:
+        """Each file as a source by itself, with the schema and labels of them all."""
+        total = sum(span.file.size for span in self.spans)
+        for span in self.spans:
+            rows = (self.expected_rows or 0) * span.file.size // total
+            yield span.file, replace(self, spans=[span], expected_rows=rows)
 
     def count_rows(self) -> int | None:
         if len(self.spans) > MAX_FOOTERS:
@@ -93,7 +137,9 @@ class Files(Source):
             # Too large a share for one thread: PyArrow decodes its columns in parallel here.
             with closing(self._bundles(spans, request, threads=True)) as bundles:
                 for bundle, origin in bundles:
-                    yield partial(lambda *args: [to_chunk(*args)], bundle, request, origin)
+                    yield partial(
+                        lambda *args: [to_chunk(*args, trusted=True)], bundle, request, origin
+                    )
 
     def packed(self, rows: int, enough: int, size: int = SMALL_FILE) -> Iterator[list[Span]]:
         """Lists of whole files of about `size` bytes, or one span of about `rows` rows of a larger
@@ -120,7 +166,7 @@ class Files(Source):
         # One job at a time, so that its last rows are freed before the next one's are decoded.
         for spans in jobs:
             with closing(self._bundles(spans, request, threads=False)) as bundles:
-                yield from (to_chunk(bundle, request, origin) for bundle, origin in bundles)
+                yield from (to_chunk(rows, request, path, trusted=True) for rows, path in bundles)
 
     def _bundles(
         self, spans: Iterable[Span], request: Request, *, threads: bool
@@ -139,51 +185,91 @@ class Files(Source):
     ) -> Generator[tuple[pa.RecordBatch, str]]:
         checked = None
         for span in spans:
-            layout = span.layout or _layout(span.file, load=span.file.size < LOADED_FILE)
-            if layout.exact and not any(layout.parts):
-                continue
-            if checked != (checked := (layout.schema, span.partition.keys(), request.sampled)):
-                inside = self._check(layout, span, request)
-            outside = [name for name in request.columns if name not in inside]
-            parts = span.parts or range(len(layout.parts))
-            with (
-                reading(layout.path, pa.ArrowException),
-                closing(layout.read(parts, inside, request, threads=threads)) as batches,
-            ):
-                for batch in batches:
-                    for name in outside:
-                        column = _constant(
-                            span.partition[name], len(batch), coded=name in request.coded
-                        )
-                        batch = batch.append_column(name, column)
-                    yield batch, layout.path
+            with (file := span.file):
+                if span.layout:
+                    # An old footer would lead anywhere in a new file.
+                    file.verify()
+                layout = span.layout or _open(file, load=file.size < LOADED_FILE)
+                if layout.exact and not any(layout.parts):
+                    continue
+                if checked != (checked := (layout.schema, span.partition.keys(), request.sampled)):
+                    inside = self._check(layout, span, request)
+                outside = [name for name in request.columns if name not in inside]
+                parts = span.parts or range(len(layout.parts))
+                if self.repeated and request.exhaustive:
+                    self._check_repeated(layout, parts, request)
+                with closing(layout.read(parts, inside, request, threads=threads)) as batches:
+                    for batch in batches:
+                        for name in outside:
+                            coded = name in request.coded
+                            column = _constant(span.partition[name], len(batch), coded=coded)
+                            batch = batch.append_column(name, column)
+                        yield batch, file.path
+
+    def _check_repeated(self, layout: Layout, parts: range, request: Request) -> None:
+        for name in self.repeated.difference(request.columns):
+            held = self.schema[name].is_numeric() and name in layout.schema.names
+            if held and not layout.repeats_folder(name, parts):
+                raise InputError(
+                    f"{name!r} is a partition key in the first file, but {layout.file.path} holds "
+                    "other values in it than its folder's. Name the columns to fit with columns=."
+                )
 
     def _check(self, layout: Layout, span: Span, request: Request) -> list[str]:
         """The requested columns that the file itself holds."""
         present = set(layout.schema.names)
+        if len(present) < len(layout.schema):
+            require_distinct(layout.schema.names, layout.file.path)
         if absent := [k for k in request.columns if k not in present and k not in span.partition]:
             raise NotFoundError(
-                f"{layout.path} has no column {listing(absent)}, unlike other files."
+                f"{layout.file.path} has no column {listing(absent)}, unlike other files."
             )
         if request.exhaustive and (extra := present - self.schema.keys()):
             raise InputError(
-                f"{layout.path} has the columns {listing(sorted(extra))}, which the first file "
-                "lacks. Name the ones to fit with columns=."
+                f"{layout.file.path} has the columns {listing(sorted(extra))}, which the first "
+                "file lacks. Name the ones to fit with columns=."
             )
         for field in layout.schema if request.exhaustive else ():
             known = self.schema[field.name]
             numeric = pa.types.is_floating(field.type) or pa.types.is_integer(field.type)
             if numeric and not known.is_numeric():
                 raise InputTypeError(
-                    f"The column {field.name!r} holds numbers in {layout.path}, and is {known} in "
-                    "the first file. Name the columns to fit with columns=."
+                    f"The column {field.name!r} holds numbers in {layout.file.path}, and is "
+                    f"{known} in the first file. Name the columns to fit with columns=."
                 )
         return [name for name in request.names if name in present]
 
 
-def _layout(file: File, *, load: bool = False) -> Layout:
-    with reading(file.path, pa.ArrowException):
-        return Layout.of(file.path, load=load)
+def _layout(file: File) -> Layout:
+    with file:
+        return _open(file)
+
+
+def _open(file: File, *, load: bool = False) -> Layout:
+    if file.path.lower().endswith(ARROW_SUFFIXES):
+        return Ipc(file)
+    return Csv(file) if is_csv(file.path) else Parquet(file, load=load)
+
+
+def _require_one_kind(files: list[File]) -> None:
+    """Text beside other files is more often a note or an export than further rows."""
+    if 0 < len(text := [file.path for file in files if is_csv(file.path)]) < len(files):
+        raise InputError(
+            f"{text[0]} is text, among files that are not. Pick the data files with a glob such "
+            "as '*.parquet' or '*.csv'."
+        )
+
+
+def repeated_keys(files: list[File], names: list[str]) -> frozenset[str]:
+    """Those of `names` that repeat their folder's value, in the first file that has rows."""
+    for file in files if names else ():
+        with file:
+            if any((layout := _open(file)).parts):
+                parts, held = range(len(layout.parts)), layout.schema.names
+                return frozenset(
+                    k for k in names if k not in held or layout.repeats_folder(k, parts)
+                )
+    return frozenset(names)
 
 
 def _rows(span: Span) -> int:

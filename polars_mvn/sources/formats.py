@@ -1,110 +1,228 @@
 """Reading one Parquet or Arrow file, in parts and in bounded memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from typing import Any
 
 import pyarrow as pa
 lazy import pyarrow.parquet as pq
 
+from polars_mvn.errors import ReadError
+from polars_mvn.sources.arrow import require_valid
 from polars_mvn.sources.base import Request, even_step
-from polars_mvn.sources.paths import ARROW_SUFFIXES
+from polars_mvn.sources.int96 import exact, int96_columns
+from polars_mvn.sources.partitions import repeats_folder
+from polars_mvn.sources.stores import File
 
 type Batches = Generator[pa.RecordBatch]
-# What each column reads ahead, in all. Without a buffer PyArrow loads whole column chunks.
-READ_BUFFER = 16 << 20
+# What the columns read ahead: in all, and each. Without a buffer PyArrow loads whole column chunks.
+LOCAL_BUFFERS, REMOTE_BUFFERS = (16 << 20, 1 << 16), (64 << 20, 8 << 20)
 # In compressed bytes. PyArrow hashes every entry of every row group's dictionary.
 SMALL_DICTIONARY = 1 << 17
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 class Layout(ABC):
-    """What a file's footer says. It holds nothing open.
+    """What a file's footer says. It holds nothing open. Make and read it inside `with file:`.
 
     Attributes:
         parts: the rows in each row group or record batch; estimates unless `exact`.
     """
 
-    path: str
+    file: File
     schema: pa.Schema
     parts: list[int]
     exact: bool = False
 
-    @staticmethod
-    def of(path: str, *, load: bool = False) -> Layout:
-        """With `load` it may hold the whole file, for one thread to read without reopening."""
-        return Ipc(path) if path.lower().endswith(ARROW_SUFFIXES) else Parquet(path, load=load)
-
     @abstractmethod
     def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
-        """The columns `names` of some parts."""
+        """The columns `names` of some parts, validated as far as their format needs."""
+
+    def columns(self, names: list[str], parts: range | None = None) -> Batches:
+        """Some columns as they are stored, a few rows at a time."""
+        parts = range(len(self.parts)) if parts is None else parts
+        return self.read(parts, names, Request(tuple(names), 1 << 16), threads=False)
+
+    def repeats_folder(self, name: str, parts: range) -> bool:
+        """Whether the column `name` only repeats the partition key of that name."""
+        with closing(self._extremes(name, parts)) as values:
+            return repeats_folder(values, self.file.partition.get(name))
+
+    def _extremes(self, name: str, parts: range) -> Generator[object]:
+        """Values of a column, among them its least and greatest."""
+        with closing(self.columns([name], parts)) as batches:
+            for batch in batches:
+                if not len(batch):
+                    continue
+                column = batch.column(0)
+                yield from [column] if column.type.num_fields else column.unique()[:2].to_pylist()
 
 
 class Parquet(Layout):
+    """With `load` it holds the whole file, for one thread to read without reopening."""
+
     exact = True
 
-    def __init__(self, path: str, *, load: bool) -> None:
-        with pa.OSFile(path) as file:
-            self._contents = file.read_buffer() if load else None
-            reader = _parquet(self._contents or file)
-            self.path, self.schema, self.metadata = path, reader.schema_arrow, reader.metadata
+    def __init__(self, file: File, *, load: bool = False) -> None:
+        with file.open() as handle:
+            self._contents = handle.read_buffer() if load else None
+            reader = _parquet(self._contents or handle)
+            self.file, self.schema, self.metadata = file, reader.schema_arrow, reader.metadata
         self.parts = [self.metadata.row_group(i).num_rows for i in range(reader.num_row_groups)]
+        if min(self.parts, default=0) < 0 or self.metadata.num_rows not in (sum(self.parts), 0):
+            raise _damaged(file, "the row counts in its footer disagree")
         self._loaded = reader if load else None
 
     def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
-        coded = [name for name in names if name in request.coded and self._repeats(name, parts)]
+        others = [name for name in names if name not in request.measured]
+        coded = [name for name in others if name in request.coded and self._is_coded(name, parts)]
+        left = sum(self.parts[i] for i in parts)
+        step = even_step(left, request.rows)
         with ExitStack() as stack:
             if (reader := self._loaded) is None or coded:
-                reader = _parquet(
-                    self._contents or stack.enter_context(pa.OSFile(self.path)),
-                    metadata=self.metadata,
-                    read_dictionary=coded,
-                    buffer_size=min(READ_BUFFER // max(len(names), 1), 1 << 16),
-                )
-            size = even_step(sum(self.parts[i] for i in parts), request.rows)
-            for batch in reader.iter_batches(size, list(parts), names, use_threads=threads):
+                reader = self._reader(stack, parts, names, read_dictionary=coded)
+            batches = reader.iter_batches(step, list(parts), names, use_threads=threads)
+            if stamps := int96_columns(self.metadata, self.schema, others):
+                fine = self._reader(stack, parts, stamps, unit="ns")
+                batches = self._exact(batches, fine.iter_batches(step, list(parts), stamps), stamps)
+            for batch in batches:
+                left -= len(batch)
+                for name in others:
+                    self._check_text(name, batch[name])
                 # PyArrow also takes a name with a dot for a path into a struct.
                 yield batch if batch.num_columns == len(names) else batch.select(names)
+        # PyArrow stops without a word when the pages run out.
+        if left:
+            raise _damaged(self.file, "its columns do not hold the rows that its footer counts")
 
-    def _repeats(self, name: str, parts: range) -> bool:
+    def _check_text(self, name: str, column: pa.Array) -> None:
+        """The decoder builds sound offsets and codes, but passes on text that is not UTF-8."""
+        if not pa.types.is_primitive(column.type):
+            values = column.dictionary if isinstance(column, pa.DictionaryArray) else column
+            require_valid(values, f"the column {name!r} in {self.file.path}")
+
+    def _reader(self, stack: ExitStack, parts: range, names: list[str], **options: Any) -> Any:
+        remote = self.file.store.remote
+        total, each = REMOTE_BUFFERS if remote else LOCAL_BUFFERS
+        # A remote store answers a few large requests, made at once, far sooner than many small.
+        if remote and self.file.size * len(parts) < total * len(self.parts):
+            options["pre_buffer"] = True
+        else:
+            options["buffer_size"] = min(total // max(len(names), 1), each)
+        source = self._contents or stack.enter_context(self.file.open())
+        return _parquet(source, metadata=self.metadata, **options)
+
+    def _exact(
+        self, coarse: Iterator[pa.RecordBatch], fine: Iterator[pa.RecordBatch], names: list[str]
+    ) -> Batches:
+        # The two readers may end their batches at different rows.
+        ahead = pa.Table.from_batches([], pa.schema([]))
+        for batch in coarse:
+            while len(ahead) < len(batch):
+                if (more := next(fine, None)) is None:
+                    return
+                ahead = pa.Table.from_batches([*ahead.to_batches(), more], more.schema)
+            for name in names:
+                nanoseconds = ahead[name][: len(batch)].combine_chunks()
+                column = exact(batch[name], nanoseconds, f"{name!r} in {self.file.path}")
+                batch = batch.set_column(batch.schema.get_field_index(name), name, column)
+            ahead = ahead.slice(len(batch))
+            yield batch
+
+    def _is_coded(self, name: str, parts: range) -> bool:
         """Whether a text column has so few values that reading it as codes is the faster way."""
-        if self.schema.field(name).type not in TEXT:
+        if not parts or self.schema.field(name).type not in TEXT:
             return False
         group = self.metadata.row_group(parts[0])
         chunk = group.column(self.metadata.schema.names.index(name))
         size = chunk.data_page_offset - (chunk.dictionary_page_offset or 0)
         return bool(chunk.has_dictionary_page and size < min(group.num_rows, SMALL_DICTIONARY))
 
+    def _extremes(self, name: str, parts: range) -> Generator[object]:
+        kind = self.schema.field(name).type
+        plain = pa.types.is_integer(kind) or pa.types.is_float64(kind) or kind in TEXT
+        for i in parts:
+            group = self.metadata.row_group(i)
+            known = plain and group.column(self.metadata.schema.names.index(name)).statistics
+            if known and known.has_min_max and not known.null_count:
+                yield from (known.min, known.max)
+            else:
+                yield from super()._extremes(name, range(i, i + 1))
 
-def _parquet(source: Any, **options: Any) -> Any:
-    return pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True, **options)
+
+def _parquet(source: Any, *, unit: str = "us", pre_buffer: bool = False, **options: Any) -> Any:
+    return pq.ParquetFile(
+        source,
+        pre_buffer=pre_buffer,
+        coerce_int96_timestamp_unit=unit,
+        page_checksum_verification=True,
+        **options,
+    )
 
 
 class Ipc(Layout):
     """Either Arrow format. A stream has no footer, so it is one part."""
 
-    def __init__(self, path: str) -> None:
-        with pa.memory_map(path) as file:
-            self.path, self.seekable, size = path, file.read(6) == b"ARROW1", file.size()
-            reader = self._open(file)
+    def __init__(self, file: File) -> None:
+        with file.open() as handle:
+            self.file, self.seekable = file, handle.read(6) == b"ARROW1"
+            reader = self._open(handle)
             self.schema, count = reader.schema, reader.num_record_batches if self.seekable else 1
-        self.parts = [size // (8 * max(len(self.schema) * count, 1)) + 1] * count
+        self.parts = [file.size // (8 * max(len(self.schema) * count, 1)) + 1] * count
 
     def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
         fields = [self.schema.get_field_index(name) for name in names]
-        # PyArrow copies out of the map if it is told to choose fields, even all of them.
+        # PyArrow reads a batch in one go, unless it is told to choose fields.
         options = pa.ipc.IpcReadOptions(
             included_fields=fields if len(fields) < len(self.schema) else None, use_threads=threads
         )
-        # A map lasts as long as its batches, and pages count against the process until it ends.
-        with pa.memory_map(self.path) if self.seekable else pa.OSFile(self.path) as file:
-            reader = self._open(file, options)
-            for batch in map(reader.get_batch, parts) if self.seekable else reader:
+        with self.file.open() as handle:
+            reader = self._open(handle, options)
+            batches = map(reader.get_batch, parts) if self.seekable else self._whole(reader, handle)
+            for batch in batches:
+                # Offsets, codes and lengths come straight from the file.
+                batch.validate()
+                for name in names:
+                    require_valid(batch[name], f"the column {name!r} in {self.file.path}")
+                    _validate_null_views(batch[name])
                 yield batch.select(names)
 
+    def _whole(self, reader: pa.RecordBatchReader, handle: pa.NativeFile) -> Batches:
+        """A stream's batches. PyArrow takes one that is cut between two of them for complete."""
+        position = handle.tell()
+        for batch in reader:
+            position = handle.tell()
+            yield batch
+        end = handle.tell()
+        if end == position or handle.read_at(4, end - 4) != bytes(4):
+            raise _damaged(self.file, "the stream lacks its end marker, so rows may be missing")
+        if end < self.file.size:
+            raise _damaged(self.file, "more data follows the end of the stream")
+
     def _open(
-        self, file: pa.NativeFile, options: pa.ipc.IpcReadOptions | None = None
+        self, handle: pa.NativeFile, options: pa.ipc.IpcReadOptions | None = None
     ) -> pa.RecordBatchReader:
-        file.seek(0)
-        return (pa.ipc.open_file if self.seekable else pa.ipc.open_stream)(file, options=options)
+        handle.seek(0)
+        return (pa.ipc.open_file if self.seekable else pa.ipc.open_stream)(handle, options=options)
+
+
+def _validate_null_views(column: pa.Array) -> None:
+    """Arrow does not check where a null string view points, but Polars follows it."""
+    kind = column.type
+    if isinstance(column, pa.ExtensionArray):
+        _validate_null_views(column.storage)
+    elif pa.types.is_dictionary(kind):
+        _validate_null_views(column.dictionary)
+    elif pa.types.is_struct(kind):
+        for i in range(kind.num_fields):
+            _validate_null_views(column.field(i))
+    elif kind.num_fields and hasattr(column, "values"):
+        _validate_null_views(column.values)
+    elif kind in (pa.string_view(), pa.binary_view()) and column.null_count:
+        buffers = [None, *column.buffers()[1:]]
+        pa.Array.from_buffers(kind, len(column), buffers, offset=column.offset).validate(full=True)
+
+
+def _damaged(file: File, fault: str) -> ReadError:
+    return ReadError(f"Cannot read {file.path}: {fault}. Write or copy the file again.")

@@ -44,6 +44,7 @@ SOURCES = {
     "scan_parquet": lambda d, f: pl.scan_parquet(f / "one.parquet"),
     "scan_ipc": lambda d, f: pl.scan_ipc(f / "one.arrow"),
     "scan_csv": lambda d, f: pl.scan_csv(f / "one.csv"),
+    "csv": lambda d, f: f / "one.csv",
     "path": lambda d, f: f / "one.parquet",
     "one row group": lambda d, f: str(f / "giant.parquet"),
     "url": lambda d, f: (f / "one.parquet").as_uri(),
@@ -150,14 +151,8 @@ def test_a_damaged_file_among_many_is_named(tmp_path, suffix, damage):
 def test_paths_that_cannot_be_fitted_say_why(tmp_path):
     with pytest.raises(FileNotFoundError, match="No file matches"):
         mvn.fit(tmp_path / "*.parquet")
-    frame(B).write_csv(tmp_path / "a.csv")
-    with pytest.raises(mvn.InputError, match="scan_csv"):
-        mvn.fit(tmp_path / "a.csv")
-    (tmp_path / "_delta_log").mkdir()
-    with pytest.raises(mvn.InputError, match="scan_delta"):
-        mvn.fit(tmp_path)
-    with pytest.raises(mvn.InputTypeError, match="ndarray"):
-        mvn.fit(B)
+    with pytest.raises(mvn.InputTypeError, match="'dict'"):
+        mvn.fit({"x": [1, 2]})
 
 
 def test_a_path_that_looks_like_a_glob_is_that_file(tmp_path):
