@@ -1,12 +1,15 @@
 """The sufficient statistics of each group, and their linear maps."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Bools, Floats, Ints, Rows, diagonal, gather
+from polars_mvn.arrays import Array, Bools, Floats, Ints, Rows, diagonal, gather, two_sum
+from polars_mvn.core.column_maps import combined_variance, combined_weight, mapped_third
 from polars_mvn.core.exact import linear_map
+from polars_mvn.core.linalg import apply
 from polars_mvn.core.scatter import Scatter, mapped_noise, mapped_scatter
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.runtime.blocks import blockwise
@@ -40,7 +43,7 @@ class Moments:
         residual: (G, p), the true mean less `mean`.
         noise: (G, p), the summed squares of the source values' rounding errors, at most.
         scatter: (G, p, p), Σw·d·dᵀ about the mean; or (p, p), their sum, when `pooled_only`.
-        third: (G, p), Σw·d³. NaN for a group where it is unknown, and None if it is in all.
+        third: (G, p), Σw·d³. NaN where it is unknown, and None if it is everywhere.
         dropped_moments: (G, 4, p), the `ColumnMoments` of the dropped rows, if any are kept.
     """
 
@@ -188,7 +191,7 @@ class Moments:
             return mean, residual, scatter.noise, scatter.matrix
 
         mean, residual, noise, *own = blockwise(work, len(self), max(self.width, len(weights) ** 2))
-        return replace(
+        image = replace(
             self,
             mean=mean,
             residual=residual,
@@ -197,6 +200,45 @@ class Moments:
             third=None,
             dropped_moments=None,
         )
+        whole = reduce(lambda first, step: step @ first, further, weights)
+        with np.errstate(all="ignore"):
+            third = None if self.third is None else mapped_third(self.third, whole)
+        if third is not None:
+            # An empty group is all zeros, so that merging with it loses nothing.
+            third[self.n == 0] = 0
+        return replace(image, third=third, dropped_moments=self.mapped_dropped(whole, image))
+
+    def mapped_dropped(self, weights: Floats, image: Moments) -> Floats | None:
+        """`dropped_moments` for the `image` of these moments under `weights`, (k, p) or (G, k, p).
+
+        They are exact for a multiple of one column. Otherwise they are an estimate, under which a
+        combination's shift is that combination of the columns' shifts.
+        """
+        if (stacked := self.dropped_moments) is None:
+            return None
+        squares, new_squares = self.squares(), image.squares()
+
+        def work(rows: slice) -> Floats:
+            lost, kept = ColumnMoments.of(stacked[rows]), self.weight[rows, None]
+            maps = weights if weights.ndim == 2 else weights[rows]
+            weight = combined_weight(lost.weight, kept[:, 0], maps)
+            gap = (lost.mean - self.mean[rows]) + (lost.residual - self.residual[rows])
+            shift = np.nan_to_num(gap * lost.weight / (kept + lost.weight), posinf=0, neginf=0)
+            step = apply(maps, shift) * (kept + weight) / weight
+            incomplete = lost.weight != self.dropped[rows, None]
+            variance = combined_variance(
+                lost.squares / lost.weight,
+                squares[rows] / kept,
+                new_squares[rows] / kept,
+                maps,
+                together=apply(np.abs(maps), incomplete * 1.0) == 0,
+                odds=weight / np.where(kept > 0, kept, np.inf),
+            )
+            mean, residual = two_sum(image.mean[rows], image.residual[rows] + step)
+            fields = np.stack([weight, mean, residual, variance * weight], axis=1)
+            return np.where(weight[:, None] > 0, fields, 0)
+
+        return blockwise(work, len(self), self.p * image.p)
 
     def squares(self, rows: slice = slice(None)) -> Floats:
         """(G, p), the scatter's diagonal. A pooled one is shared out by weight."""

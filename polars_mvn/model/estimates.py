@@ -12,6 +12,7 @@ from polars_mvn.analyses.labelled import Estimate
 from polars_mvn.arrays import Floats
 from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.core.status import Codes
+from polars_mvn.formulas.skewness import skewness
 from polars_mvn.model.base import Grouped, read_only
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.selection import Selection
@@ -36,6 +37,18 @@ class Estimates(Grouped):
     def scatter(self) -> Floats:
         """A = Σ (x − mean)(x − mean)ᵀ, (G, p, p)."""
         return self._floats(estimates.scatter(self._state))
+
+    @property
+    def skewness(self) -> Floats:
+        """Each column's m₃ / m₂^1.5, with divisor n in both, (G, p).
+
+        It is NaN for a constant column, and where the third moment is unknown: with
+        `pooled_only`, after `from_moments`, and for a `transform` of several columns.
+
+        >>> by_species.skewness[0].round(2)
+        array([0.12, 0.04, 0.1 , 1.22])
+        """
+        return self._floats(skewness(self._state.moments))
 
     @property
     def pooled_scatter(self) -> Floats:

@@ -8,6 +8,8 @@ from polars_mvn.state.frames import SUFFIX
 from polars_mvn.state.stored import FIELDS, FORMAT_VERSION
 
 EPSILON, EPSILON_FLOAT = 2.0**-52, 2.0**-23
+# The third moment comes from x², whose rounding swamps it this many deviations from zero.
+MAX_OFFSET = 1e5
 
 
 def macro(*, temporary: bool = False) -> str:
@@ -25,6 +27,14 @@ def macro(*, temporary: bool = False) -> str:
         " AS m, ",
         _list(_list(_text("covar_pop(x", "j", ", x", "i", ")"), "j", "i")),
         " AS c, ",
+        _list(_text("covar_pop(x", "i", ", x", "i", " * x", "i", ")")),
+        " AS cubes, ",
+        _list(_text("count(lost", "i", ")")),
+        " AS lost_n, ",
+        _list(_text("avg(lost", "i", ")")),
+        " AS lost_m, ",
+        _list(_text("covar_pop(lost", "i", ", lost", "i", ")")),
+        " AS lost_c, ",
         _list(_text("typeof(min(raw", "i", "))")),
         " AS kinds",
     )
@@ -36,6 +46,12 @@ def macro(*, temporary: bool = False) -> str:
         f"+ {EPSILON!r} * abs(g.m[i]) * sqrt(greatest(g.c[i][i], 0)))"
     )
     indices = _text("list_transform(range(1, ", size, " + 1), lambda ")
+    third = (
+        f"CASE WHEN g.c[i][i] = 0 THEN 0 WHEN abs(g.m[i]) < {MAX_OFFSET!r} * sqrt(abs(g.c[i][i])) "
+        "THEN g.n * (g.cubes[i] - 2 * g.m[i] * g.c[i][i]) ELSE 'NaN'::DOUBLE END"
+    )
+    lost = ("g.lost_n[i]", "g.lost_m[i]", "0", "g.lost_n[i] * g.lost_c[i]")
+    dropped = " || ', ' || ".join(_text("", indices, f"i: coalesce({x}, 0)::DOUBLE)") for x in lost)
     fields = {
         "n": _text("g.n"),
         "n_dropped": _text("g.total - g.n"),
@@ -44,6 +60,8 @@ def macro(*, temporary: bool = False) -> str:
         "scatter": _text(
             "", indices, "i: ", indices, "j: coalesce(g.n * g.c[greatest(i, j)][least(i, j)], 0)))"
         ),
+        "third_moment": _text("CASE WHEN g.n > 0 THEN ", indices, f"i: {third}) END"),
+        "dropped_moments": _text("CASE WHEN g.total > g.n THEN [", dropped, "] END"),
         "noise": _text("CASE WHEN g.n > 0 THEN ", indices, f"i: {noise}) END"),
         "format_version": _text(str(FORMAT_VERSION)),
     }
@@ -66,6 +84,9 @@ def macro(*, temporary: bool = False) -> str:
         " FROM (SELECT ", _keys(_text("k", "i", ", ")), "", summaries,
         " FROM (SELECT *, ",
         _each(_text("CASE WHEN ok THEN raw", "i", "::DOUBLE END AS x", "i")),
+        ", ", _each(_text(
+            "CASE WHEN ok IS NULL THEN nullif(raw", "i", "::DOUBLE, 'NaN'::DOUBLE) END AS lost", "i"
+        )),
         " FROM (SELECT *, CASE WHEN ", _each(_text("NOT isnan(raw", "i", "::DOUBLE)"), " AND "),
         " THEN true END AS ok FROM (SELECT ",
         _keys(_text("t.", _name("group_by[i]"), " AS k", "i", ", ")),

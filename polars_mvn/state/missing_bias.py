@@ -8,6 +8,8 @@ from polars_mvn.errors import listing
 from polars_mvn.formulas.missing_bias import Shifts
 from polars_mvn.state.state import State
 
+# A column is blamed if it is missing this often, compared with the one that is missing most.
+BLAME_SHARE = 0.05
 WAYS_OUT = (
     "Leave the columns with missing values out with columns=, or use every value with "
     "fit_pairwise or fit_em. To describe only the complete rows, fit with missing='drop'."
@@ -27,8 +29,10 @@ def describe_shift(state: State, shifts: Shifts, groups: Ints) -> str:
     row, column = np.unravel_index(sizes.argmax(), sizes.shape)
     group = int(groups[row])
     present = ColumnMoments.of(moments.dropped_moments).weight[group]
-    culprits = [j for j in np.argsort(present, kind="stable") if present[j] < present.max()]
-    cause = f" in {listing(state.columns[j] for j in culprits)}" if culprits else ""
+    lacking = (present.max() if moments.weighted else moments.dropped[group]) - present
+    ranked = np.argsort(-lacking, kind="stable")
+    culprits = ranked[lacking[ranked] > BLAME_SHARE * lacking.max()]
+    cause = f" in {listing(state.columns[j] for j in culprits)}" if len(culprits) else ""
     complete, shift = moments.mean[group, column], shifts.size[group, column]
     # Enough digits to tell the two means apart, however far they lie from zero.
     digits = min(4 + int(np.log10(max(abs(complete / shift), 1))), 17)
