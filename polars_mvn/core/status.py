@@ -16,12 +16,13 @@ class Status(IntEnum):
     """Where several apply, the largest is reported."""
 
     OK = 0
-    BIASED_BY_MISSING = 1
-    NOT_CONVERGED = 2
-    SINGULAR = 3
-    NOT_IDENTIFIED = 4
-    TOO_FEW_ROWS = 5
-    NON_FINITE = 6
+    PERFECT_FIT = 1
+    BIASED_BY_MISSING = 2
+    NOT_CONVERGED = 3
+    SINGULAR = 4
+    NOT_IDENTIFIED = 5
+    TOO_FEW_ROWS = 6
+    NON_FINITE = 7
 
 
 STATUS_NAMES = [status.name.lower() for status in Status]
