@@ -3,7 +3,7 @@
 import polars as pl
 
 from polars_mvn.core.moments import Moments
-from polars_mvn.estimators.plain import fit
+from polars_mvn.estimators.plain import summarise
 from polars_mvn.scan.plan import element_count
 from polars_mvn.scan.reducer import Scan
 from polars_mvn.state.keys import conformed
@@ -12,7 +12,10 @@ from polars_mvn.state.stored import to_stats
 
 
 def deferred_stats(scan: Scan, *, pooled_only: bool) -> pl.LazyFrame:
-    """The frame of `to_stats`, with its schema known before any row is read."""
+    """The frame of `to_stats`, with its schema known before any row is read.
+
+    So a row counter stays among its columns, with a note on which `from_stats` leaves it out.
+    """
     plan = scan.plan
     keys = pl.DataFrame(schema={key.name: key.dtype for key in plan.keys})
     widths = [element_count(column.dtype) for column in plan.measured]
@@ -24,7 +27,7 @@ def deferred_stats(scan: Scan, *, pooled_only: bool) -> pl.LazyFrame:
         schema = pl.Schema({k: v if k in keys.columns else _as_lists(v) for k, v in schema.items()})
 
     def run() -> pl.DataFrame:
-        return conformed(to_stats(fit(scan, pooled_only=pooled_only)), schema)
+        return conformed(to_stats(summarise(scan, pooled_only=pooled_only)), schema)
 
     return pl.defer(run, schema=schema)
 

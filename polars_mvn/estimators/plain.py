@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 from polars_mvn.errors import DroppedRowsWarning, TooFewRowsError
+from polars_mvn.scan.embeddings import mark_constant_elements
 from polars_mvn.scan.engines.choice import preload
 from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.reducer import Scan
-from polars_mvn.state.selection import split_element
+from polars_mvn.state.counters import noting_counters, without_counters
 from polars_mvn.state.state import State
 
 WARNING_SHARE = 0.1
@@ -17,17 +18,26 @@ WARNING_SHARE = 0.1
 
 def fit(scan: Scan, *, pooled_only: bool = False) -> State:
     """The state, unless it has no rows. Warns if many were dropped."""
+    return without_counters(summarise(scan, pooled_only=pooled_only))
+
+
+def summarise(scan: Scan, *, pooled_only: bool) -> State:
+    """As `fit`, with all the planned columns: row counters are only noted."""
     plan = scan.plan
     preload(scan.expected_rows or 0, plan.width, len(plan.keys))
     reducer = partial(
         MomentsReducer,
         pooled_only=pooled_only and bool(plan.keys),
-        with_dropped=plan.missing == "auto",
+        # A counter runs through the dropped rows too.
+        with_dropped=plan.missing == "auto" or bool(plan.notes.default_integers),
     )
     state = require_rows(scan.run(reducer))
     report_dropped(scan, int(state.moments.n.sum()), int(state.moments.dropped.sum()))
-    scalars = [c.name for c in plan.measured if split_element(c.name) and not c.dtype.is_nested()]
-    return replace(state, notes=replace(state.notes, scalars=scalars))
+    mark_constant_elements(state, plan.measured)
+    state = noting_counters(plan.noted(state))
+    if plan.missing != "auto":
+        state = replace(state, moments=replace(state.moments, dropped_moments=None))
+    return state
 
 
 def require_rows[Outcome](outcome: Outcome | None) -> Outcome:

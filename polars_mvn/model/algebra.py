@@ -1,17 +1,16 @@
 """`Fit`'s ways to make another fit without reading the rows again."""
 
-from collections.abc import Iterable
-from datetime import timedelta
 from typing import Self
 
 import polars as pl
 
 from polars_mvn.errors import InputTypeError
 from polars_mvn.model.base import Grouped
-from polars_mvn.state import algebra
+from polars_mvn.state import algebra, windows
 from polars_mvn.state.algebra import Combinations
 from polars_mvn.state.combine import merge_states
-from polars_mvn.state.selection import Selection
+from polars_mvn.state.selection import Selection, aliased, flattened
+from polars_mvn.state.windows import Closed, Period
 
 
 class Algebra(Grouped):
@@ -21,10 +20,7 @@ class Algebra(Grouped):
         >>> by_species.select("petal_width", "sepal_width").columns
         ('petal_width', 'sepal_width')
         """
-        first = (
-            columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
-        )
-        return type(self)(algebra.select(self._state, [*first, *more]))
+        return type(self)(algebra.select(self._state, flattened([columns, *more])))
 
     def transform(self, combinations: Combinations) -> Self:
         """The fit of linear combinations of the columns, given as `{name: {column: weight}}`.
@@ -34,16 +30,26 @@ class Algebra(Grouped):
         """
         return type(self)(algebra.transform(self._state, combinations))
 
-    def rollup(self, keys: Selection | None = None) -> Self:
+    def rollup(
+        self, /, keys: Selection | None = None, *more: Selection, **named: str | pl.Expr
+    ) -> Self:
         """Merge groups down to some of the keys, to expressions of them, or to no key at all.
 
-        >>> by_species.rollup(pl.col("species") == "setosa").n
+        The arguments are those of Polars' `group_by`: a keyword names its expression.
+
+        >>> by_species.rollup(is_setosa=pl.col("species") == "setosa").n
         array([100,  50])
         """
-        return type(self)(algebra.rollup(self._state, keys))
+        given = flattened(more if keys is None else [keys, *more])
+        return type(self)(algebra.rollup(self._state, [*given, *aliased(named)]))
 
-    def rolling(self, key: str, period: str | int | timedelta) -> Self:
+    def rolling(
+        self, key: str, period: Period, *, closed: Closed = "right", min_samples: int | None = None
+    ) -> Self:
         """For each group, the merge of those whose date or integer `key` is in (t − period, t].
+
+        `closed="left"` makes that [t − period, t), so that a row is new to its window; "both" and
+        "none" are as in Polars. A window of fewer than `min_samples` rows is left empty.
 
         Other keys stay apart. Windows share rows, so they cannot be pooled, merged, or tested
         against each other.
@@ -51,8 +57,10 @@ class Algebra(Grouped):
         >>> by_year = mvn.fit(penguins, "body_mass_g", group_by="year")
         >>> by_year.n, by_year.rolling("year", 2).n
         (array([109, 114, 119]), array([109, 223, 233]))
+        >>> by_year.rolling("year", 2, closed="left").n
+        array([  0, 109, 223])
         """
-        return type(self)(algebra.rolling(self._state, key, period))
+        return type(self)(windows.rolling(self._state, key, period, closed, min_samples))
 
     def merge(self, *others: Self) -> Self:
         """The fit of all these fits' rows. Groups match by key, and columns by name.

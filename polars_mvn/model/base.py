@@ -23,6 +23,15 @@ class Grouped(ABC):
         return self._state.columns
 
     @property
+    def left_out(self) -> dict[str, str]:
+        """The source's columns that `columns=None` did not fit, each with the reason.
+
+        >>> mvn.fit(iris.with_row_index("user_id")).left_out
+        {'user_id': 'identifier', 'species': 'not numeric'}
+        """
+        return self._state.left_out
+
+    @property
     def groups(self) -> pl.DataFrame:
         """The keys of the G groups, sorted, with nulls first. Empty without `group_by`."""
         return self._state.keys.clone()

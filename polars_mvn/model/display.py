@@ -14,7 +14,7 @@ from polars_mvn.state.frames import Field, result_frame
 from polars_mvn.state.keys import python_rows, rows_of
 from polars_mvn.state.state import State
 
-GROUPS_SHOWN, COLUMNS_SHOWN, CELL_WIDTH = 10, 24, 40
+GROUPS_SHOWN, COLUMNS_SHOWN, LEFT_OUT_SHOWN, CELL_WIDTH = 10, 24, 8, 40
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Display:
         title = f"{kind} of {_count(int(moments.n.sum()), 'row')}"
         if state.grouped:
             title += f" in {_count(len(state), 'group')} by {listing(state.keys.columns)}"
-        notes = [f"{moments.dropped.sum():,} dropped"] * bool(moments.dropped.any())
-        notes += ["pooled only"] * moments.pooled_only + [
-            f"rolling over {key!r}" for key in state.windowed
-        ]
+        notes = ["pooled only"] * moments.pooled_only
+        for key in state.windowed:
+            closed = state.notes.closed.get(key, "right")
+            notes.append(f"rolling over {key!r}" + f", closed={closed!r}" * (closed != "right"))
         title += f" ({', '.join(notes)})" * bool(notes)
         columns = f"{_count(len(state.columns), 'column')}: {listing(state.columns, COLUMNS_SHOWN)}"
         fields: dict[str, Field] = {
@@ -43,7 +43,8 @@ class Display:
         footer = [f"and {_count(len(state) - len(shown), 'more group')}"] * (
             len(state) > len(shown)
         )
-        return cls([title, columns], result_frame(rows_of(state.keys, shown), fields), footer)
+        heading = [title, columns, *_left_out(state), *_dropped(state)]
+        return cls(heading, result_frame(rows_of(state.keys, shown), fields), footer)
 
     def text(self) -> str:
         rows = [self.table.columns, *self._cells()]
@@ -64,6 +65,22 @@ class Display:
 
     def _cells(self) -> list[list[str]]:
         return [[_cell(value) for value in row] for row in python_rows(self.table)]
+
+
+def _left_out(state: State) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in state.left_out.items():
+        by_reason.setdefault(reason, []).append(name)
+    lists = [f"{listing(names, LEFT_OUT_SHOWN)} ({why})" for why, names in by_reason.items()]
+    return [f"Left out: {'; '.join(lists)}"] * bool(lists)
+
+
+def _dropped(state: State) -> list[str]:
+    kept, dropped = int(state.moments.n.sum()), int(state.moments.dropped.sum())
+    if not dropped:
+        return []
+    rows = _count(kept + dropped, "row")
+    return [f"{dropped:,} dropped for missing values, of {rows} ({dropped / (kept + dropped):.1%})"]
 
 
 def _cell(value: object) -> str:

@@ -36,13 +36,17 @@ class Distribution(Scoring):
             algebra.one_group(self._state, keys or (value[0] if len(value) == 1 else value))
         )
 
-    def filter(self, *predicates: pl.Expr) -> Self:
+    def filter(self, /, *predicates: algebra.Predicate, **constraints: Any) -> Self:
         """The groups for which expressions of the keys, `n` and `n_dropped` all hold.
 
+        The arguments are those of Polars' `filter`: a keyword gives the value of a key.
+
+        >>> by_species.filter(species="setosa").n
+        array([50])
         >>> by_species.filter(pl.col("species") != "setosa", pl.col("n") >= 30).n
         array([50, 50])
         """
-        return type(self)(algebra.filter_groups(self._state, predicates))
+        return type(self)(algebra.filter_groups(self._state, predicates, constraints))
 
     def stats(self) -> pl.DataFrame:
         """All that the fit knows, a row for each group. `from_stats` takes it back.

@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_mvn.arrays import EXACT_INTEGERS, Array, Bools, Floats, two_sum
 from polars_mvn.errors import InputError, listing
-from polars_mvn.scan.plan import element_dtype
+from polars_mvn.scan.default_columns import element_dtype, is_integer
 from polars_mvn.sources.buffers import NATIVE, stored_values
 
 # Without its last 48 bits, an integer of up to 101 bits is an exact float.
@@ -44,7 +44,7 @@ def to_numbers(series: pl.Series, width: int = 1) -> Numbers:
     if type(dtype) in NATIVE and not series.has_nulls():
         return Numbers(series.to_numpy().reshape(rows, width))
     low = None
-    if type(dtype) not in NATIVE and not _is_whole(dtype):
+    if type(dtype) not in NATIVE and not is_integer(dtype):
         series = series.cast(pl.Float64)
     elif type(dtype) not in NATIVE:
         series, low = _exact_integers(series)
@@ -85,11 +85,9 @@ def epsilon(dtype: pl.DataType) -> float:
     dtype = element_dtype(dtype)
     if dtype == pl.Float16 or dtype == pl.Float32:
         return float(np.finfo(np.float16 if dtype == pl.Float16 else np.float32).eps)
-    return 0.0 if _is_whole(dtype) or dtype in (pl.Boolean, pl.Null) else float(np.finfo(float).eps)
-
-
-def _is_whole(dtype: pl.DataType) -> bool:
-    return dtype.is_integer() or (isinstance(dtype, pl.Decimal) and not dtype.scale)
+    return (
+        0.0 if is_integer(dtype) or dtype in (pl.Boolean, pl.Null) else float(np.finfo(float).eps)
+    )
 
 
 def _exact_integers(series: pl.Series) -> tuple[pl.Series, Floats | None]:

@@ -6,9 +6,15 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Array, Bools
+from polars_mvn.core.merge import merge_by
 from polars_mvn.errors import TooLargeError, listing
 from polars_mvn.scan.batch import Batch, Key
+from polars_mvn.scan.embeddings import mark_constant_elements
 from polars_mvn.scan.moments_reducer import MomentsReducer
+from polars_mvn.scan.reducer import Scan
+from polars_mvn.state.counters import counts_rows, noting_counters, without_counters
+from polars_mvn.state.keys import frame_of, index, subset
+from polars_mvn.state.state import State
 
 # Each pattern costs a p × p factorisation in every iteration.
 MAX_PATTERNS, MAX_PATTERN_VALUES = 100_000, 1 << 27
@@ -32,6 +38,27 @@ def observed_in(words: Array, p: int) -> Bools:
     """(rows, p) from `words` (rows, words)."""
     octets = np.ascontiguousarray(words, "<u8").view(np.uint8)
     return ~np.unpackbits(octets, axis=1, count=p, bitorder="little").view(bool)
+
+
+def summarise_patterns(scan: Scan) -> State | None:
+    """The moments by the plan's keys and then the words of `pattern_bits`; None if no row came."""
+    if (state := scan.run(PatternReducer)) is None:
+        return None
+    state, names = scan.plan.noted(state), [key.name for key in scan.plan.keys]
+    keys, words = subset(state.keys, names), state.keys[:, len(names) :]
+    observed = observed_in(words.to_numpy(), len(state.columns))
+    mark_constant_elements(state, scan.plan.measured, observed)
+    integers = state.positions(state.notes.default_integers)
+    if not len(integers := integers[observed[:, integers].all(axis=0)]):
+        return state
+    by_group = merge_by(state.moments.select(integers), index(keys, len(state))[1])
+    counters = integers[counts_rows(by_group, np.arange(len(integers)))]
+    kept = without_counters(noting_counters(state, [state.columns[j] for j in counters]))
+    # The bits move up with their columns.
+    missing = np.zeros((len(state), 64 * words.width), bool)
+    missing[:, : len(kept.columns)] = ~observed[:, state.positions(kept.columns)]
+    packed = np.packbits(missing, axis=1, bitorder="little").view("<u8")
+    return replace(kept, keys=frame_of(state.keys.columns, [*keys, *map(pl.Series, packed.T)]))
 
 
 class PatternReducer(MomentsReducer):

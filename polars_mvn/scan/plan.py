@@ -1,6 +1,5 @@
 """Deciding what a scan reads: measurements, keys and weights."""
 
-import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,11 +10,19 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from polars_mvn.errors import InputError, InputTypeError, check_choice, listing
+from polars_mvn.scan.default_columns import (
+    NOT_NUMERIC,
+    default_columns,
+    element_dtype,
+    text_left_out,
+)
+from polars_mvn.scan.row_order import require_within_groups
 from polars_mvn.sources.base import Chunk, Piece, Pieces, Request, Source, reading
 from polars_mvn.sources.frames import Lazy
 from polars_mvn.sources.scans import FileQuery
-from polars_mvn.state.selection import Chosen, Selection, choose, names_of
-from polars_mvn.state.stored import PANDAS_INDEX
+from polars_mvn.state.computed import noting_keys, shadowing
+from polars_mvn.state.selection import Chosen, Selection, choose, names_of, split_element
+from polars_mvn.state.state import Notes, State
 
 type Missing = Literal["auto", "drop", "raise"]
 # Enough values that the Python around each batch costs little, few enough to stay in cache.
@@ -25,8 +32,6 @@ MIN_ROWS, MAX_ROWS = 1 << 12, 1 << 19
 WIDE_VALUES, WIDE_ROWS = 1 << 23, 1 << 14
 # The width to assume for a List, until its first value shows.
 LIST_WIDTH = 256
-# What pandas and R call the row labels that they write to a file.
-ROW_LABELS = re.compile(f"|Unnamed: 0|{PANDAS_INDEX.pattern}")
 
 
 class Column(NamedTuple):
@@ -46,6 +51,9 @@ class Plan:
         computed: expressions that fill the slots which are not the source's own columns.
         inputs: the columns that `computed` needs, or None unless it works chunk by chunk.
         suspects: text columns left out by default, which may be measurements gone wrong.
+        schema: the source's.
+        notes: those that are known before any row is read.
+        shadowing_keys: the computed keys that kept a source column's name.
     """
 
     measured: list[Column]
@@ -55,6 +63,9 @@ class Plan:
     computed: list[pl.Expr]
     inputs: list[str] | None
     suspects: tuple[str, ...] | None
+    schema: pl.Schema
+    notes: Notes
+    shadowing_keys: dict[str, pl.Expr]
 
     @classmethod
     def of(
@@ -76,15 +87,14 @@ class Plan:
             raise InputError(f"fweights must be one column; got [{listing(names_of(weights))}].")
         taken, suspects = set(names_of(keys + weights)), None
         if columns is None:
-            free = {
-                k: v
-                for k, v in schema.items()
-                if k not in taken | source.labels and not ROW_LABELS.fullmatch(k)
-            }
-            measured = [Chosen({k: v for k, v in free.items() if element_dtype(v).is_numeric()})]
-            suspects = tuple(k for k, v in free.items() if v in (pl.String, pl.Categorical))
+            default, notes = default_columns(schema, source.labels, taken)
+            measured, suspects = [Chosen(default)], text_left_out(schema, notes)
         else:
             measured = choose(schema, columns, "columns", skip=taken)
+            notes = Notes(computed={name: name for name in shadowing(measured, schema)})
+        for item in measured:
+            if keys and item.expr is not None:
+                require_within_groups(item.expr, schema, names_of(keys))
         computed: list[pl.Expr] = []
         slots = [_slots(chosen, schema, computed) for chosen in (measured, keys, weights)]
         plan = cls(
@@ -95,9 +105,19 @@ class Plan:
             computed,
             _inputs(computed, schema),
             suspects,
+            schema,
+            notes,
+            shadowing(keys, schema),
         )
         plan._check(schema)
         return plan
+
+    def noted(self, state: State) -> State:
+        """`state`, which a scan made under this plan, with notes on where its columns came from."""
+        plain = [column.name for column in self.measured if not column.dtype.is_nested()]
+        scalars = list(filter(split_element, plain))
+        state = replace(state, notes=replace(self.notes, scalars=scalars))
+        return replace(state, notes=noting_keys(state, self.shadowing_keys, self.schema))
 
     @property
     def width(self) -> int:
@@ -129,23 +149,20 @@ class Plan:
 
     def _check(self, schema: pl.Schema) -> None:
         if not self.measured:
+            numeric = [k for k, why in self.notes.left_out.items() if why != NOT_NUMERIC]
+            hint = f" The default leaves out {listing(numeric)}: name them in columns=."
             found = ", ".join(f"{name!r} ({dtype})" for name, dtype in list(schema.items())[:30])
             raise InputError(
                 f"There are no numeric columns to fit among {found or 'no columns'}. Cast numbers "
                 "that arrived as text, and check the separator and decimal mark of a CSV."
+                + hint
+                * bool(numeric)
             )
         require_numeric([*self.measured, *filter(None, [self.weight])])
         if self.weight and self.weight.dtype.is_nested():
             raise InputTypeError(f"fweights must hold one number a row; found {self.weight.dtype}.")
         if unusable := [key.name for key in self.keys if key.dtype == pl.Object]:
             raise InputTypeError(f"Polars cannot group by {listing(unusable)}. Cast it first.")
-
-
-def element_dtype(dtype: pl.DataType) -> pl.DataType:
-    """The dtype of an embedding's elements, or else `dtype` itself."""
-    if isinstance(dtype, pl.List) or (isinstance(dtype, pl.Array) and len(dtype.shape) == 1):
-        return dtype.inner() if isinstance(dtype.inner, type) else dtype.inner
-    return dtype
 
 
 def element_count(dtype: pl.DataType) -> int | None:

@@ -15,6 +15,7 @@ from polars_mvn.scan.plan import Plan
 from polars_mvn.scan.reducer import Reducer
 from polars_mvn.scan.stream import ThreadScan
 from polars_mvn.sources.base import Source
+from polars_mvn.state.computed import require_scorable
 from polars_mvn.state.selection import split_element
 from polars_mvn.state.state import State
 
@@ -24,6 +25,7 @@ SAME_ROWS = 1e-9
 
 def scan_for(state: State, source: Source, *further_keys: str) -> ThreadScan:
     """A scan of the state's columns and keys, found by name. Use `Batch.select` on its batches."""
+    require_scorable(state, state.keys.columns)
     wholes = (
         element[0] if name not in source.schema and (element := split_element(name)) else name
         for name in state.columns

@@ -92,9 +92,10 @@ class Classifier:
         odds = np.full((len(self.normal.state), len(batch)), np.inf)
         for classes, rows, costs in self._costs(batch):
             odds[self.groups[classes], rows] = costs
-        odds = np.exp((odds.min(axis=0) - odds) / 2)
-        shares: Floats = odds / odds.sum(axis=0)
-        return shares
+        np.subtract(odds.min(axis=0), odds, out=odds)
+        np.exp(np.divide(odds, 2, out=odds), out=odds)
+        odds /= odds.sum(axis=0)
+        return odds
 
     def _costs(self, batch: Batch) -> Iterator[tuple[slice, Any, Floats]]:
         """Blocks (classes, rows) of the costs, up to a constant for each row."""
@@ -141,7 +142,7 @@ def predict(state: State, covariance: Covariance, priors: Priors, shrinkage: Shr
         ids = classes.normal.answering(batch, classes.best(batch))
         return null_where(names.gather(np.maximum(ids, 0).view(np.uint32)), ids < 0)
 
-    return row_expression("predict", names.dtype, state.columns, [], compute)
+    return row_expression("predict", names.dtype, state, [], compute)
 
 
 def predict_proba(
@@ -165,7 +166,7 @@ def predict_proba(
         )
 
     return row_expression(
-        "predict_proba", pl.Struct(dict.fromkeys(names, pl.Float64)), state.columns, [], compute
+        "predict_proba", pl.Struct(dict.fromkeys(names, pl.Float64)), state, [], compute
     )
 
 

@@ -25,6 +25,7 @@ from polars_mvn.state.frames import floats, result_frame, struct_of
 from polars_mvn.state.keys import Group
 from polars_mvn.state.refusals import require_group
 from polars_mvn.state.state import State
+from polars_mvn.state.windows import require_own_window
 
 NEAREST = "nearest"
 
@@ -58,6 +59,8 @@ def outlier_p_value(state: State, rows: RowKind, to: Group, covariance: Covarian
         raise InputError(
             "A fitted row can only be tested in its own group, so rows='fitted' takes no to=."
         )
+    if to is None or _is_nearest(to):
+        _require_kind(state, rows)
     normal = _calibrated(_normal("outlier p-values", state, to, covariance), rows)
 
     def compute(batch: Batch, ids: Array) -> pl.Series:
@@ -73,6 +76,7 @@ def control_limit(
     state: State, alpha: float, rows: RowKind, covariance: Covariance
 ) -> pl.DataFrame:
     check_probability("alpha", alpha)
+    _require_kind(state, rows)
     normal, n = _calibrated(Normal.of("control limits", state, covariance), rows), state.moments.n
     with np.errstate(all="ignore"):
         limit = outliers.control_limit(alpha, normal.p, n, normal.dof, rows)
@@ -115,6 +119,11 @@ def _is_nearest(to: Group) -> bool:
     return isinstance(to, str) and to == NEAREST
 
 
+def _require_kind(state: State, rows: RowKind) -> None:
+    check_choice("rows", rows, RowKind)
+    require_own_window(state, fitted=rows == "fitted")
+
+
 def _calibrated(normal: Normal, rows: RowKind) -> Normal:
     check_choice("rows", rows, RowKind)
     status = np.maximum(
@@ -142,7 +151,7 @@ def _scores(
     return row_expression(
         name,
         dtype or pl.Float64(),
-        normal.state.columns,
+        normal.state,
         keys.columns,
         lambda batch: compute(batch, normal.answering(batch, choose(batch))),
     )

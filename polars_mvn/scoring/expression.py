@@ -7,30 +7,44 @@ from operator import itemgetter
 import polars as pl
 import polars.selectors as cs
 
-from polars_mvn.errors import InputError, NotFoundError
+from polars_mvn.errors import InputError, NotFoundError, TooLargeError
 from polars_mvn.runtime.blocks import each_block
 from polars_mvn.runtime.engine import repeated
+from polars_mvn.runtime.memory import require_memory
 from polars_mvn.runtime.threads import single_threaded_blas
 from polars_mvn.scan.batch import Batch, Key, either
 from polars_mvn.scan.numbers import Numbers, screened, to_numbers
 from polars_mvn.scan.plan import Column, element_count, require_numeric
-from polars_mvn.state.keys import unnamed
+from polars_mvn.state.computed import require_known_keys, require_scorable
+from polars_mvn.state.keys import subset, unnamed
 from polars_mvn.state.selection import split_element
+from polars_mvn.state.state import State
 
 # A batch is split among threads only into parts this many times the usual block.
 BLOCKS_PER_PART = 16
 # Polars does not say how many rows a query has. A batch this long is taken for one of so many.
 MORSEL, STREAMED = 50_000, 16
+# Polars joins the parts of a result into a second copy.
+OUTPUT_COPIES = 2
+WAY_OUT = "Score fewer rows at a time, or filter the fit to fewer groups or columns."
 
 
 def row_expression(
     name: str,
     dtype: pl.DataType,
-    columns: Sequence[str],
+    state: State | Sequence[str],
     keys: Sequence[str],
     compute: Callable[[Batch], pl.Series],
 ) -> pl.Expr:
-    """An elementwise expression that finds its columns by name. It runs on several threads."""
+    """An elementwise expression that finds the state's columns, and those `keys`, by name.
+
+    It runs on several threads.
+    """
+    columns, computed_keys = state.columns if isinstance(state, State) else state, pl.DataFrame()
+    if isinstance(state, State):
+        require_scorable(state, keys)
+        computed_keys = subset(state.keys, [k for k in keys if k in state.notes.computed_keys])
+    outputs = _values_in(dtype)
     elements = {column: element for column in columns if (element := split_element(column))}
     inputs = cs.by_name(list(dict.fromkeys([*(c for c in columns if c not in elements), *keys])))
     if elements:
@@ -53,14 +67,29 @@ def row_expression(
         ]
         if absent := [whole for whole, _ in runs if whole not in present]:
             raise NotFoundError(f"The fit has elements of {absent[0]!r}, which the frame lacks.")
+        require_known_keys(computed_keys, frame)
+        what = f"{name} for {frame.height:,} rows × {outputs:,} values"
+        require_memory(OUTPUT_COPIES * 8 * outputs * frame.height, what, WAY_OUT)
 
         def work(part: slice) -> pl.Series:
             return compute(_batch(frame[part].rechunk(), runs, keys))
 
-        with single_threaded_blas(), repeated(STREAMED if frame.height >= MORSEL else 1):
-            return pl.concat(each_block(work, frame.height, len(columns) // BLOCKS_PER_PART + 1))
+        width = max(len(columns), outputs) // BLOCKS_PER_PART + 1
+        try:
+            with single_threaded_blas(), repeated(STREAMED if frame.height >= MORSEL else 1):
+                return pl.concat(each_block(work, frame.height, width))
+        except TooLargeError:
+            raise
+        except MemoryError:
+            # Polars makes the error again from its text, which NumPy's own does not allow.
+            raise TooLargeError(f"{what} ran out of memory. {WAY_OUT}") from None
 
     return pl.struct(inputs).map_batches(evaluate, dtype, is_elementwise=True).alias(name)
+
+
+def _values_in(dtype: pl.DataType) -> int:
+    """How many values the result has in each row."""
+    return len(dtype.fields) if isinstance(dtype, pl.Struct) else element_count(dtype) or 1
 
 
 def _batch(frame: pl.DataFrame, runs: list[tuple[str, list[int]]], keys: Sequence[str]) -> Batch:

@@ -10,6 +10,7 @@ from polars_mvn.errors import TooLargeError
 from polars_mvn.model.fit import Fit
 from polars_mvn.scoring.normal import Normal
 from polars_mvn.sql.literals import identifier, literals, require_distinct_identifiers
+from polars_mvn.state.computed import require_scorable
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.keys import Group, unnamed
 from polars_mvn.state.selection import split_element
@@ -36,6 +37,7 @@ def mahalanobis_squared(
             "with to=, or score in Polars with fit.mahalanobis_squared()."
         )
     matched = keys.columns if to is None else []
+    require_scorable(fit._state, matched)
     places = [_place(name, fit._state.notes.scalars) for name in fit.columns]
     require_distinct_identifiers([*(name for name, _ in places), *matched])
     columns = [f"{identifier(name)}{subscript}::DOUBLE" for name, subscript in places]

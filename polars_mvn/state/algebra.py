@@ -1,59 +1,92 @@
 """New states from old, with no rescan."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from polars_mvn.arrays import Floats
-from polars_mvn.core.merge import merge_by, merge_windows
+from polars_mvn.core.merge import merge_by
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, InputTypeError
+from polars_mvn.state import computed
 from polars_mvn.state import keys as group_keys
 from polars_mvn.state.combine import require_state_memory
 from polars_mvn.state.frames import result_frame
 from polars_mvn.state.selection import (
     Selection,
     choose,
+    choose_each,
     choose_fitted,
     choose_names,
     expressions,
+    flattened,
     names_of,
 )
 from polars_mvn.state.state import State
 
 type Combinations = Mapping[str, Mapping[str, float]]
+type Predicate = str | pl.Expr | Iterable[str | pl.Expr]
 
 
 def one_group(state: State, group: group_keys.Group) -> State:
     state.require_scatter("group")
     found = np.flatnonzero(group_keys.matching(state.keys, group))
-    return replace(state.take(found), keys=pl.DataFrame(), windowed=())
+    return _keeping_keys(replace(state.take(found), keys=pl.DataFrame()), ())
 
 
-def filter_groups(state: State, predicates: tuple[pl.Expr, ...]) -> State:
+def filter_groups(
+    state: State, predicates: Iterable[Predicate], constraints: Mapping[str, Any]
+) -> State:
     state.require_scatter("filter", "Filter the rows before fitting")
     if not state.grouped:
         raise InputError("filter picks among groups, and this fit has no group_by.")
     frame = result_frame(state.keys, {"n": state.moments.n, "n_dropped": state.moments.dropped})
-    masks = [choose(frame.schema, [predicate], "filter") for predicate in predicates]
-    if not masks or any(d != pl.Boolean for m in masks for c in m for d in c.dtypes.values()):
-        raise InputTypeError("filter takes Boolean expressions of the keys, n and n_dropped.")
-    keep = frame.with_columns(pl.all_horizontal(predicates).alias(frame.columns[-1]))
+    choose_names(frame.schema, list(constraints), "filter")
+    tests = [cs.by_name(k).as_expr() == _literal(v) for k, v in constraints.items()]
+    masks = choose_each(frame.schema, [*flattened(predicates), *tests], "filter")
+    if not masks or any(dtype != pl.Boolean for mask in masks for dtype in mask.dtypes.values()):
+        raise InputTypeError(
+            "filter takes Boolean expressions of the keys, n and n_dropped, or values by name, as "
+            "in filter(site='a')."
+        )
+    try:
+        keep = frame.with_columns(pl.all_horizontal(expressions(masks)).alias(frame.columns[-1]))
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"filter cannot evaluate its conditions: {error}") from None
     return state.take(np.flatnonzero(keep.to_series(-1).fill_null(False).to_numpy()))
+
+
+def _literal(value: object) -> pl.Expr:
+    if value is None:
+        raise InputError("No value equals null. Use filter(pl.col(key).is_null()) for a null key.")
+    try:
+        return value if isinstance(value, pl.Expr) else pl.lit(value)
+    except TypeError:
+        raise InputTypeError(f"filter cannot compare a key with {value!r}.") from None
 
 
 def select(state: State, columns: Selection) -> State:
     if not (names := choose_fitted(state.columns, columns, "select")):
         raise InputError("select matched no columns.")
-    return state.select(names)
+    return replace(state.select(names), notes=replace(state.notes, default_integers=[]))
 
 
 def transform(state: State, combinations: Combinations) -> State:
-    return mapped(state, tuple(combinations), combination_weights(state, combinations))
+    weights = combination_weights(state, combinations)
+    origins = {}
+    for name, row in zip(combinations, weights, strict=True):
+        used = [state.columns[j] for j in np.flatnonzero(row)]
+        found = [origin for column in used if (origin := computed.origin(state, column))]
+        if name in state.columns and (used != [name] or row.sum() != 1):
+            found.append(name)
+        if found:
+            origins[name] = found[0]
+    notes = replace(state.notes, default_integers=[], computed=origins)
+    return replace(mapped(state, tuple(combinations), weights), notes=notes)
 
 
 def mapped(state: State, names: tuple[str, ...], *maps: Floats) -> State:
@@ -88,7 +121,8 @@ def finite_array(values: Any, option: str) -> Floats:
 
 
 def rollup(state: State, keys: Selection | None) -> State:
-    chosen = choose(state.keys.schema, keys, "rollup")
+    schema = state.keys.schema
+    chosen = choose(schema, keys, "rollup")
     kept = names_of(item for item in chosen if item.expr is None)
     state.require_disjoint(kept)
     coarse = pl.DataFrame()
@@ -108,46 +142,16 @@ def rollup(state: State, keys: Selection | None) -> State:
     if not chosen and moments.pooled_only:
         # The pooled scatter of a single group is that group's own.
         moments = replace(moments, scatter=moments.scatter[None], pooled_only=False)
-    windowed = tuple(key for key in state.windowed if key in kept)
-    return replace(state, keys=distinct, moments=moments, windowed=windowed)
+    state = _keeping_keys(replace(state, keys=distinct, moments=moments), kept)
+    shadowed = computed.shadowing(chosen, schema)
+    return replace(state, notes=computed.noting_keys(state, shadowed, schema))
 
 
-def rolling(state: State, key: str, period: str | int | timedelta) -> State:
-    state.require_scatter("rolling")
-    if not isinstance(key, str) or not isinstance(period, str | int | np.integer | timedelta):
-        raise InputTypeError(
-            f"rolling takes a key's name and a period such as '7d' or 3; got {key!r} and "
-            f"{period!r}."
-        )
-    choose_names(state.keys.schema, [key], "rolling")
-    others = [name for name in state.keys.columns if name != key]
-    state.require_disjoint(others)
-    along = group_keys.unnamed(state.keys, key)
-    if not (along.dtype.is_integer() or along.dtype in (pl.Date, pl.Datetime)):
-        raise InputTypeError(f"rolling needs a date or integer key; {key!r} is {along.dtype}.")
-    if along.has_nulls():
-        raise InputError(f"The key {key!r} has a null, which is in no window. Filter it out.")
-    _, series = group_keys.index(group_keys.subset(state.keys, others), len(state))
-    along = along.cast(pl.Int64) if along.dtype.is_integer() else along
-    ordered = (
-        pl.DataFrame({"series": series, "along": along})
-        .with_row_index("group")
-        .sort("series", "along")
+def _keeping_keys(state: State, unchanged: Collection[str]) -> State:
+    """Forget what was noted of keys that are gone, and the windows of those not `unchanged`."""
+    notes = replace(
+        state.notes,
+        closed={k: v for k, v in state.notes.closed.items() if k in unchanged},
+        computed_keys={k: v for k, v in state.notes.computed_keys.items() if k in state.keys},
     )
-    span = f"{period}i" if isinstance(period, int | np.integer) else period
-    try:
-        windows = (
-            ordered.with_row_index("end")
-            .rolling("along", period=span, group_by="series")
-            .agg(pl.col("end").last(), pl.len())
-            .sort("end")
-        )
-    except pl.exceptions.PolarsError as error:
-        raise InputError(
-            f"Cannot roll {key!r} ({along.dtype}) over period {period!r}: {error}"
-        ) from None
-    require_state_memory(len(state), len(state.columns), pooled_only=False, copies=4)
-    order = ordered["group"].to_numpy().astype(np.int64)
-    ends, lengths = np.argsort(order), windows["len"].to_numpy().astype(np.int64)
-    moments = merge_windows(state.moments.take(order), ends - lengths[ends] + 1, lengths[ends])
-    return replace(state, moments=moments, windowed=(*(k for k in state.windowed if k != key), key))
+    return replace(state, windowed=tuple(k for k in state.windowed if k in unchanged), notes=notes)

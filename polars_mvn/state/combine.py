@@ -11,6 +11,7 @@ from polars_mvn.core.moments import Moments, values_per_group
 from polars_mvn.errors import InputError, TooLargeError, listing
 from polars_mvn.runtime.memory import require_memory
 from polars_mvn.runtime.threads import Lock
+from polars_mvn.state.counters import noted_counters, noting_counters, without_counters
 from polars_mvn.state.keys import index, unified
 from polars_mvn.state.state import Notes, State
 
@@ -67,6 +68,8 @@ def combine(parts: Sequence[Part]) -> Part:
 
 def merge_states(states: Sequence[State]) -> State:
     """Merge by key and column name, keeping the first state's order of both."""
+    counters = noted_counters(states)
+    states = [without_counters(state, counters) for state in states]
     first = states[0]
     for other in states:
         _require_same("columns", first.columns, other.columns, "select the columns they share")
@@ -77,7 +80,8 @@ def merge_states(states: Sequence[State]) -> State:
             raise InputError("Cannot merge rolling windows. Merge first, then call rolling.")
     parts = [Part(state.keys, state.select(first.columns).moments) for state in states]
     keys, moments = combine(parts)
-    return State(keys, first.columns, moments, notes=Notes.union(state.notes for state in states))
+    merged = State(keys, first.columns, moments, notes=Notes.union(state.notes for state in states))
+    return without_counters(noting_counters(merged))
 
 
 def require_state_memory(

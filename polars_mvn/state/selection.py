@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -30,11 +30,39 @@ def choose(
     """
     if selection is None:
         return []
-    single = isinstance(selection, str | pl.Expr) or not isinstance(selection, Iterable)
-    items: Any = [selection] if single else selection
-    chosen = [_choose(schema, item, option, skip) for item in items]
-    require_distinct([name for item in chosen for name in item.dtypes], option)
+    chosen = choose_each(schema, flattened([selection]), option, skip)
+    require_distinct(names_of(chosen), option)
     return chosen
+
+
+def choose_each(
+    schema: pl.Schema, items: Iterable[object], option: str, skip: Collection[str] = ()
+) -> list[Chosen]:
+    """As `choose`, where several items may have the same name."""
+    return [_choose(schema, item, option, skip) for item in items]
+
+
+def flattened(arguments: Iterable[object]) -> list[Any]:
+    """Arguments that are each one item or an iterable of them, as one list."""
+    return [
+        item
+        for argument in arguments
+        for item in (
+            argument
+            if isinstance(argument, Iterable) and not isinstance(argument, str | pl.Expr)
+            else [argument]
+        )
+    ]
+
+
+def aliased(named: Mapping[str, str | pl.Expr]) -> list[pl.Expr]:
+    """Keyword arguments as expressions of those names."""
+    if wrong := [item for item in named.values() if not isinstance(item, str | pl.Expr)]:
+        raise InputTypeError(f"A keyword takes a column's name or an expression; got {wrong[0]!r}.")
+    return [
+        (cs.by_name(item) if isinstance(item, str) else item).alias(name)
+        for name, item in named.items()
+    ]
 
 
 def names_of(chosen: Iterable[Chosen]) -> list[str]:

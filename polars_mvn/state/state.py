@@ -18,10 +18,22 @@ class Notes:
 
     Attributes:
         estimator: "sample" for the rows' own moments, which alone can be merged and tested.
+        left_out: the source's columns that the default left out, each with its reason.
+        default_integers: integer columns that nobody named, which may turn out to count rows.
+        computed: measurements that were computed under a source column's name, or derived from
+            one that was, each with that name.
+        computed_keys: keys that were computed under a source column's name, each with whether a
+            raw value that equals a group's key is sure to belong to that group.
+        closed: the ends that the windows along each of `State.windowed` include.
         scalars: columns that are named like an embedding's element, as `a[0]`, and are not one.
     """
 
     estimator: str = "sample"
+    left_out: dict[str, str] = field(default_factory=dict)
+    default_integers: list[str] = field(default_factory=list)
+    computed: dict[str, str] = field(default_factory=dict)
+    computed_keys: dict[str, bool] = field(default_factory=dict)
+    closed: dict[str, str] = field(default_factory=dict)
     scalars: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -31,10 +43,26 @@ class Notes:
     @classmethod
     def union(cls, parts: Iterable[Notes]) -> Notes:
         """The notes of a merge of states."""
-        first, *others = parts
+        first, *others = parts = list(parts)
         if any(other.estimator != first.estimator for other in others):
             raise InputError("Cannot merge the results of different estimators.")
-        return first
+        if len({*(item for part in parts for item in part.closed.items())}) > len(first.closed):
+            raise InputError("Cannot combine windows that differ in closed=.")
+        return replace(
+            first,
+            left_out={k: v for part in parts for k, v in part.left_out.items()},
+            default_integers=[
+                name
+                for name in first.default_integers
+                if all(name in other.default_integers for other in others)
+            ],
+            computed={k: v for part in parts for k, v in part.computed.items()},
+            computed_keys={
+                key: all(other.computed_keys.get(key, True) for other in parts)
+                for part in parts
+                for key in part.computed_keys
+            },
+        )
 
 
 @dataclass(frozen=True)
@@ -60,6 +88,12 @@ class State:
     @property
     def grouped(self) -> bool:
         return self.keys.width > 0
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """As in the notes, but for a name that a column or key has since been given."""
+        used = {*self.columns, *self.keys.columns}
+        return {name: reason for name, reason in self.notes.left_out.items() if name not in used}
 
     def take(self, groups: Ints) -> State:
         keys, details = rows_of(self.keys, groups), rows_of(self.details, groups)

@@ -15,6 +15,7 @@ from polars_mvn.core.status import Status
 from polars_mvn.core.validity import covariance_fault, excess_rank
 from polars_mvn.errors import FormatError, listing
 from polars_mvn.state.combine import MAX_ROWS
+from polars_mvn.state.counters import noting_counters, without_counters
 from polars_mvn.state.frames import (
     nested,
     null_where,
@@ -90,7 +91,8 @@ def from_stats(frame: pl.DataFrame, *, verified: bool = False) -> State:
         if rows.windowed or rows.notes.estimator != "sample":
             kind = "Rolling windows" if rows.windowed else f"{rows.notes.estimator!r} estimates"
             raise FormatError(f"{kind} cannot be merged, yet some rows share their keys.")
-        rows = replace(rows, moments=merge_by(rows.moments, ids))
+        merged = replace(rows, moments=merge_by(rows.moments, ids))
+        rows = without_counters(noting_counters(merged))
     elif not np.array_equal(ids, np.arange(len(ids))):
         ordered = rows.take(np.argsort(ids))
         rows = replace(ordered, moments=merge_by(rows.moments, ids))
@@ -131,7 +133,7 @@ def read_rows(frame: pl.DataFrame, *, verified: bool = False) -> State:
         # Version 1 could hold published figures of any rank.
         _require_consistent(moments, rank=version != 1)
     details = fields["fit_details"].struct.unnest() if "fit_details" in fields else pl.DataFrame()
-    return State(keys, columns, moments, windowed, notes, details)
+    return without_counters(State(keys, columns, moments, windowed, notes, details))
 
 
 def _moments(fields: dict[str, pl.Series], p: int) -> Moments:
@@ -213,7 +215,7 @@ def _notes(texts: pl.Series | None) -> Notes:
     try:
         distinct = texts.drop_nulls().unique(maintain_order=True)
         return Notes.union(Notes(**json.loads(text)) for text in distinct)
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         raise FormatError(f"'fit_notes' cannot be read: {error}") from None
 
 

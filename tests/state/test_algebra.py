@@ -167,7 +167,7 @@ def test_an_unknown_group_lists_the_known(by_species):
         lambda fit: fit.rolling("species", 2),
         lambda fit: fit.rollup(pl.col("species").cast(pl.Int64)),
         lambda fit: fit.rollup(cs.temporal()),
-        lambda fit: fit.filter([pl.col("n") > 0]),
+        lambda fit: fit.filter(pl.col("n")),
         lambda fit: fit.select(0),
         lambda fit: fit.transform({"z": {"sepal_width": [1, 2]}}),
     ],
@@ -175,3 +175,45 @@ def test_an_unknown_group_lists_the_known(by_species):
 def test_bad_arguments_are_our_errors(by_species, ask):
     with pytest.raises(mvn.InputError):
         ask(by_species)
+
+
+SITES = grouped(a=B, b=B + 1, c=B[:3]).with_columns((pl.col("g") != "a").alias("self"), h=1)
+
+
+@pytest.mark.parametrize(
+    ("predicates", "constraints"),
+    [
+        ((), {"g": "b"}),
+        ((), {"g": "unseen"}),
+        ((), {"self": True, "h": 1}),
+        (("self",), {}),
+        (([pl.col("g") > "a", pl.col("g") < "c"],), {"h": pl.col("h")}),
+    ],
+)
+def test_filter_takes_what_polars_takes(predicates, constraints):
+    fit = mvn.fit(SITES, group_by=["g", "self", "h"])
+    tests = [pl.col(name) == value for name, value in constraints.items()]
+    assert fit.filter(*predicates, **constraints).groups.equals(
+        fit.groups.filter(*predicates, *tests)
+    )
+
+
+@pytest.mark.parametrize(
+    ("constraints", "message"),
+    [({"site": "a"}, "no column 'site'"), ({"g": None}, "is_null"), ({"h": "a"}, "cannot")],
+)
+def test_filter_names_a_bad_constraint(constraints, message):
+    with pytest.raises(mvn.InputError, match=message):
+        mvn.fit(SITES, group_by=["g", "h"]).filter(**constraints)
+
+
+def test_rollup_takes_what_group_by_takes():
+    fit = mvn.fit(SITES, group_by=["g", "self", "h"])
+    expected = mvn.fit(SITES, ["x", "y"], group_by=["self", "h"])
+    for found in (
+        fit.rollup("self", "h"),
+        fit.rollup(keys=["self", "h"]),
+        fit.rollup(self=pl.col("g") != "a", h="h"),
+    ):
+        assert found.groups.columns == ["self", "h"]
+        assert_same_fit(found, expected)
