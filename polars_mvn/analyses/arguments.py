@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from polars_mvn.arrays import Floats
 from polars_mvn.core.linalg import Factor, factorise
 from polars_mvn.core.validity import covariance_fault
-from polars_mvn.errors import InputError, SingularError, listing
+from polars_mvn.errors import InputError, InputTypeError, SingularError, listing
 from polars_mvn.state.algebra import Combinations, combination_weights, finite_array, mapped
 from polars_mvn.state.selection import Selection, choose_fitted, element_name
 from polars_mvn.state.state import State
@@ -79,6 +79,11 @@ def contrasted(state: State, contrast: Contrast | None, keep: int = 0) -> State:
 
 def covariates_first(state: State, covariates: Selection | None) -> tuple[State, int]:
     """The state with the covariates as its first columns, and their number."""
+    if isinstance(covariates, Mapping):
+        raise InputTypeError(
+            "Only differences takes a covariate for each outcome. Here covariates adjusts all the "
+            f"other columns together, so pass a list of names; got {covariates!r}."
+        )
     names = choose_fitted(state.columns, covariates, "covariates")
     if len(names) == len(state.columns):
         raise InputError("covariates takes every fitted column, which leaves nothing to compare.")

@@ -1,154 +1,185 @@
 """Which variable moved: each group against a reference, one variable at a time."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.arguments import covariates_first
-from polars_mvn.analyses.pairs import PairCovariance, Pairs
-from polars_mvn.arrays import Array, Floats, diagonal
+from polars_mvn.analyses.adjustments import Covariates, Model, Ratios, read_models, read_ratios
+from polars_mvn.analyses.pairs import Pairs
+from polars_mvn.analyses.stratified import Stratified
+from polars_mvn.arrays import Array, Floats, Ints, diagonal
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.scatter import Scatter
-from polars_mvn.core.status import Status, answered, first_failure, flag, worst_by
-from polars_mvn.core.tails import f_tail, t_critical
-from polars_mvn.errors import InputTypeError, check_probability
+from polars_mvn.errors import check_choice, check_probability
 from polars_mvn.formulas.difference import difference
+from polars_mvn.formulas.missing_bias import Shifts
 from polars_mvn.formulas.multiplicity import Adjust, adjusted, check_adjust
+from polars_mvn.formulas.poststratification import Cells
+from polars_mvn.formulas.ratios import with_ratios
+from polars_mvn.formulas.t_tests import DifferenceCovariance, TTests, t_tests
 from polars_mvn.runtime.blocks import blockwise
-from polars_mvn.state.frames import long_frame, text
-from polars_mvn.state.keys import Group
-from polars_mvn.state.selection import Selection, require_distinct
+from polars_mvn.state.frames import free_name, long_frame, text
+from polars_mvn.state.keys import Group, rows_of
+from polars_mvn.state.selection import Selection, choose_names
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
-type Ratios = Mapping[str, tuple[str, str]]
+__all__ = ["Covariates", "DifferenceCovariance", "Ratios", "differences", "t_test_frame"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What m pairs compare: groups `a` and `b` of `moments`, which has the ratios as columns.
+
+    Attributes:
+        common: the scatters to pool, unless they are those of a and b; pair i's is at `pool[i]`.
+        cells: the strata behind `moments`, if there are any.
+    """
+
+    pairs: Pairs
+    counts: dict[str, Array]
+    moments: Moments
+    a: Ints
+    b: Ints
+    common: Scatter | None
+    pool: Ints
+    cells: Cells | None = None
 
 
 def differences(
     state: State,
     reference: Group,
-    covariance: PairCovariance,
+    covariance: DifferenceCovariance,
     level: float,
     adjust: Adjust,
     within: Selection | None,
-    covariates: Selection | None,
+    covariates: Covariates | None,
     ratios: Ratios | None,
+    strata: Selection | None = None,
 ) -> pl.DataFrame:
+    check_choice("covariance", covariance, DifferenceCovariance)
     check_probability("level", level)
     check_adjust(adjust)
-    finite = np.append(state.moments.usable(0), np.uint8(Status.OK))
-    state, q = covariates_first(_with_ratios(state, ratios) if ratios else state, covariates)
-    pairs = Pairs.against(strata := Strata.of(state, within), reference)
-    pairs.check(covariance)
-    broken = np.maximum(finite[pairs.a], finite[pairs.b])
-    pooled = strata.pooled if covariance == "pooled_all" else None
-    if pooled is not None:
-        broken = worst_by(finite[:-1], strata.ids, len(strata))[pairs.stratum]
+    if covariance == "auto" and state.moments.pooled_only:
+        covariance = "pooled_all"
+    columns, top, bottom = read_ratios(state, ratios)
+    models = read_models(columns, covariates)
+    if stratified := choose_names(state.keys.schema, strata, "strata"):
+        design = Stratified.of(state, reference, within, stratified)
+        with np.errstate(all="ignore"):
+            found = _over_strata(state, design, covariance, columns, top, bottom)
+    else:
+        state = replace(state, columns=columns, moments=with_ratios(state.moments, top, bottom))
+        found = _direct(Pairs.against(Strata.of(state, within), reference), covariance)
 
-    def work(rows: slice) -> dict[str, Array]:
-        a, b = pairs.sides(rows)
-        common = pooled and pooled.take(pairs.stratum[rows])
-        fields = _compare(
-            a, b, a.own_scatter + b.own_scatter if covariance == "pooled" else common, q, level
-        )
-        return answered(np.maximum(fields.pop("status"), broken[rows, None]), **fields)
+    pairs, shifts = found.pairs, Shifts.of(found.moments)
+    parts = [_test(found, model, shifts, covariance, level) for model in models]
+    outcomes = np.concatenate([model.outcomes for model in models])
+    tests = parts[0] if len(parts) == 1 else _side_by_side(parts, np.argsort(outcomes))
+    pairs.require("differences", tests.status, whole_stratum=covariance == "pooled_all")
+    family = np.repeat(pairs.stratum, len(outcomes))
+    p_adjusted = adjusted(tests.p_value.ravel(), family, adjust).reshape(tests.p_value.shape)
+    variables = [columns[j] for j in np.sort(outcomes)]
+    return t_test_frame(pairs.keys, variables, found.counts, tests, covariance, p_adjusted)
 
-    fields, each = blockwise(work, len(pairs), len(state.columns) ** 2), len(state.columns) - q
+
+def t_test_frame(
+    keys: pl.DataFrame,
+    variables: list[str],
+    counts: dict[str, Array],
+    tests: TTests,
+    covariance: DifferenceCovariance,
+    p_adjusted: Floats,
+) -> pl.DataFrame:
+    """A row for each pair and variable. Polars prints the two ends, so the answers are there."""
+    fields = {"method" if k == "pooled" else k: v for k, v in tests.columns().items()}
     status = fields.pop("status")
-    pairs.require("differences", status, whole_stratum=pooled is not None)
-    family = np.repeat(pairs.stratum, each)
-    fields["p_adjusted"] = adjusted(fields["p_value"].ravel(), family, adjust).reshape(-1, each)
-    labels = {"variable": text(state.columns[q:]), **pairs.counts, "method": covariance}
-    return long_frame(
-        pairs.keys, {**labels, **fields, "status": status}, groups=len(pairs), each=each
+    lifts = {name: fields.pop(name) for name in ("lift", "lift_lower", "lift_upper")}
+    rest = lifts | counts | fields | {"p_adjusted": p_adjusted, "status": status}
+    frame = long_frame(
+        keys, {"variable": text(variables), **rest}, groups=len(status), each=len(variables)
     )
+    names = text(["separate", "pooled" if covariance == "auto" else covariance])
+    method = names[tests.pooled.ravel().astype(np.uint32)].alias(free_name("method", keys.columns))
+    return frame.replace_column(frame.get_column_index(method.name), method)
 
 
-def _compare(
-    a: Moments, b: Moments, pooled: Scatter | None, q: int, level: float
-) -> dict[str, Array]:
-    gap = difference(a, b, pooled, q)
-    shares = [diagonal(share.matrix) for share in gap.shares]
-    variance, estimate = np.sum(shares, axis=0), gap.estimate
-    # Welch and Satterthwaite's degrees of freedom; with a single share, that share's own.
-    df = 1 / np.sum(
-        [(v / variance) ** 2 / s.dof[:, None] for v, s in zip(shares, gap.shares, strict=True)],
-        axis=0,
-    )
-    error, critical = np.sqrt(variance), t_critical(1 - level, df)
-
-    # The delta method for estimate / baseline, which share the reference group's noise.
-    own, baseline = pooled or b.own_scatter, b.mean[:, q:]
-    baseline_variance = diagonal(own.matrix)[:, q:] / (own.dof * b.n.astype(float))[:, None]
-    shared = shares[1] if pooled is None else variance * (a.n / (a.n + b.n))[:, None]
-    lift = np.where(baseline != 0, estimate / baseline, np.nan)
-    lift_half = (
-        critical
-        * np.sqrt(variance + 2 * lift * shared + lift**2 * baseline_variance)
-        / np.abs(baseline)
-    )
-
-    short = (a.n == 0) | (b.n == 0) | np.any([~(share.dof > 0) for share in gap.shares], axis=0)
-    whole = first_failure(gap.status, flag(short, Status.TOO_FEW_ROWS))[:, None]
-    constant = flag(
-        variance <= np.sum([share.noise for share in gap.shares], axis=0), Status.SINGULAR
-    )
-    status = first_failure(
-        whole,
-        np.maximum(constant, flag(~np.isfinite(estimate + variance), Status.NON_FINITE)),
-    )
-    return {
-        "estimate": estimate,
-        "std_error": error,
-        "lower": estimate - critical * error,
-        "upper": estimate + critical * error,
-        "lift": lift,
-        "lift_lower": lift - lift_half,
-        "lift_upper": lift + lift_half,
-        "statistic": estimate / error,
-        "df2": df,
-        **f_tail((estimate / error) ** 2, 1, df),
-        "status": status,
-    }
+def _direct(pairs: Pairs, covariance: DifferenceCovariance) -> Comparison:
+    pairs.check("separate" if covariance == "auto" else covariance)
+    moments = pairs.strata.state.moments
+    common = pairs.strata.pooled if covariance == "pooled_all" else None
+    return Comparison(pairs, pairs.counts, moments, pairs.a, pairs.b, common, pairs.stratum)
 
 
-def _with_ratios(state: State, ratios: Ratios) -> State:
-    """Append for each ratio of means the linear variable that has its value and its variance."""
-    state.require_scatter("ratios=")
-    if not isinstance(ratios, Mapping) or any(
-        not isinstance(pair, tuple | list) or len(pair) != 2 for pair in ratios.values()
-    ):
-        raise InputTypeError(f"ratios must be {{name: (numerator, denominator)}}; got {ratios!r}.")
-    columns, moments, p = (*state.columns, *ratios), state.moments, len(state.columns)
-    require_distinct(columns, "ratios, with the fitted columns,")
-    top, bottom = (state.positions(side) for side in zip(*ratios.values(), strict=True))
-    added = np.arange(p, len(columns))
+def _over_strata(
+    state: State,
+    design: Stratified,
+    covariance: DifferenceCovariance,
+    columns: tuple[str, ...],
+    top: Ints,
+    bottom: Ints,
+) -> Comparison:
+    pairs, cells = design.pairs, design.cells
+    pairs.check("separate")
+    analyses, a = pairs.strata, np.arange(len(pairs))
+    # A ratio is that of an arm's weighted means, so its cells are expanded about those.
+    plain = cells.poststratified()
+    cells = replace(cells, moments=with_ratios(cells.moments, top, bottom, plain.mean[cells.arm]))
+    sides, common, pool = with_ratios(plain, top, bottom), None, a
+    if covariance == "pooled":
+        own = cells.scatter()
+        common = own.take(a) + own.take(a + len(a))
+    elif covariance == "pooled_all":
+        used = plain.take_or_empty(design.sides)
+        at = np.where(used.n[:, None] > 0, used.mean, analyses.state.moments.mean)[design.arm]
+        whole = replace(state, moments=with_ratios(state.moments, top, bottom, at))
+        levels = rows_of(analyses.levels, design.arm)
+        common = Strata(whole, analyses.keys, analyses.ids[design.arm], levels).pooled
+        pool = pairs.stratum
+    # A refusal describes the arms as they were compared.
+    arms = replace(analyses.state, columns=columns, moments=sides.take_or_empty(design.sides))
+    pairs = replace(pairs, strata=replace(analyses, state=arms))
+    return Comparison(pairs, design.counts, sides, a, a + len(a), common, pool, cells)
 
-    def work(rows: slice) -> dict[str, Any]:
-        part = moments.take(rows)
-        base = np.where(part.n[:, None] > 0, part.mean[:, bottom], 1)
-        ratio: Floats = part.mean[:, top] / base
-        weights = np.tile(np.eye(len(columns), p), (len(part), 1, 1))
-        weights[:, added, top] += 1 / base
-        weights[:, added, bottom] -= ratio / base
-        scatter = part.own_scatter.mapped(weights)
-        return {
-            "mean": np.hstack([part.mean, ratio]),
-            "residual": np.hstack([part.residual, np.zeros_like(ratio)]),
-            "noise": scatter.noise,
-            "scatter": scatter.matrix,
-        }
 
-    return replace(
-        state,
-        columns=columns,
-        moments=replace(
-            moments,
-            third=None,
-            dropped_moments=None,
-            **blockwise(work, len(state), len(columns) ** 2),
-        ),
-    )
+def _test(
+    found: Comparison, model: Model, shifts: Shifts, covariance: DifferenceCovariance, level: float
+) -> TTests:
+    columns, q = model.columns, len(model.covariates)
+    everything = np.array_equal(columns, np.arange(found.moments.p))
+    moments = found.moments if everything else found.moments.select(columns)
+    common = found.common and found.common.select(columns)
+    factors = None if found.cells is None else _dof_factors(found.cells, moments, model)
+
+    def work(rows: slice) -> TTests:
+        a, b = found.a[rows], found.b[rows]
+        return t_tests(
+            moments.take_or_empty(a),
+            moments.take_or_empty(b),
+            covariance,
+            level,
+            covariates=q,
+            common=common and common.take(found.pool[rows]),
+            moved=shifts.between(a, b)[:, columns],
+            dof_factors=None if factors is None else (factors[a], factors[b]),
+        )
+
+    return blockwise(work, len(found.a), max(moments.width, moments.p**2))
+
+
+def _dof_factors(cells: Cells, sides: Moments, model: Model) -> Floats:
+    """Each outcome has its own degrees of freedom, as its variance differs between strata."""
+    m, own = len(sides) // 2, cells.moments.own_scatter.select(model.columns)
+    with np.errstate(all="ignore"):
+        gap = difference(
+            sides.take(slice(m)), sides.take(slice(m, None)), None, len(model.covariates)
+        )
+        if gap.weights is not None:
+            own = own.mapped(gap.weights[cells.arm % m])
+        return cells.dof_factors(diagonal(own.matrix) / own.dof[:, None])
+
+
+def _side_by_side(parts: list[TTests], order: Ints) -> TTests:
+    joined = {name: np.hstack([vars(part)[name] for part in parts]) for name in vars(parts[0])}
+    return TTests(**{name: values[:, order] for name, values in joined.items()})

@@ -23,6 +23,15 @@ def linear_map(value: Floats, residual: Floats, weights: Floats) -> tuple[Floats
     return two_sum(total.T, error.T)
 
 
+def quotient(
+    top: Floats, top_residual: Floats, bottom: Floats, bottom_residual: Floats
+) -> tuple[Floats, Floats]:
+    """The two-float quotient of two-float numbers."""
+    value = top / bottom
+    product, lost = _two_product(value, bottom)
+    return value, ((top - product) - lost + top_residual - value * bottom_residual) / bottom
+
+
 def _two_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     (a1, a2), (b1, b2) = _halves(a), _halves(b)
     product = a * b

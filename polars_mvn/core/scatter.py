@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Floats, Rows, diagonal, outer
+from polars_mvn.arrays import Array, Floats, Ints, Rows, diagonal, outer
 from polars_mvn.core.linalg import (
     ARITHMETIC_NOISE,
     Factor,
@@ -44,6 +44,9 @@ class Scatter:
 
     def take(self, rows: Rows) -> Scatter:
         return Scatter(self.matrix[rows], self.noise[rows], self.dof[rows])
+
+    def select(self, columns: Ints) -> Scatter:
+        return Scatter(self.matrix[:, columns[:, None], columns], self.noise[:, columns], self.dof)
 
     def block(self, columns: slice) -> Scatter:
         return Scatter(self.matrix[:, columns, columns], self.noise[:, columns], self.dof)

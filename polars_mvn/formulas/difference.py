@@ -13,11 +13,15 @@ from polars_mvn.core.status import Codes
 
 @dataclass(frozen=True)
 class Difference:
-    """`estimate` (m, k), whose covariance is the sum of the independent `shares`."""
+    """`estimate` (m, k), whose covariance is the sum of the independent `shares`.
+
+    With covariates, `weights` are the `residual_weights` that adjusted it.
+    """
 
     estimate: Floats
     shares: tuple[Scatter, ...]
     status: Codes
+    weights: Floats | None = None
 
 
 def difference(a: Moments, b: Moments, pooled: Scatter | None, covariates: int) -> Difference:
@@ -31,7 +35,7 @@ def difference(a: Moments, b: Moments, pooled: Scatter | None, covariates: int) 
     scales = [1 / a.n_effective, 1 / b.n_effective]
     if pooled is not None:
         scales = [scales[0] + scales[1]]
-    status = np.zeros(len(a), np.uint8)
+    status, weights = np.zeros(len(a), np.uint8), None
     if covariates:
         z = slice(covariates)
         common = sum(scatters[1:], scatters[0])
@@ -47,7 +51,7 @@ def difference(a: Moments, b: Moments, pooled: Scatter | None, covariates: int) 
             scatters[i] = Scatter(residual.matrix, residual.noise, scatter.dof - spent)
         d = d[:, covariates:] + apply(weights[:, :, z], d[:, z])
     shares = tuple(s.divided(s.dof / scale) for s, scale in zip(scatters, scales, strict=True))
-    return Difference(d, shares, status)
+    return Difference(d, shares, status, weights)
 
 
 def residual_weights(scatter: Floats, leading_inverse: Floats) -> Floats:

@@ -67,12 +67,15 @@ class Shifts:
         return np.where(self.significant, self.size, 0)
 
     def between(self, a: Ints, b: Ints) -> Floats:
-        """(m, p), how far the differences of groups `a` and `b` moved; 0 where either is −1.
+        """(m, p), how far the differences of groups `a` and `b` moved; 0 where either is −1."""
+        return np.where(((a >= 0) & (b >= 0))[:, None], self.take(a).minus(self.take(b)), 0)
 
-        If one side's shift is significant then both count, so that equal shifts cancel.
-        """
-        counts = (self.significant[a] | self.significant[b]) & ((a >= 0) & (b >= 0))[:, None]
-        return np.where(counts, self.size[a] - self.size[b], 0)
+    def take(self, groups: Ints) -> Shifts:
+        return Shifts(self.size[groups], self.deviation[groups], self.significant[groups])
+
+    def minus(self, other: Shifts) -> Floats:
+        """If one side's shift is significant then both count, so that equal shifts cancel."""
+        return np.where(self.significant | other.significant, self.size - other.size, 0)
 
 
 def after_covariates(moved: Floats, weights: Floats) -> Floats:
@@ -95,6 +98,8 @@ def _shifts(kept: Moments, squares: Floats, lost: ColumnMoments, alpha: float) -
     # Dropped rows are taken to have weights as uneven as the kept ones.
     rows_per_weight = kept.n_effective[:, None] / weight
     n, m = weight * rows_per_weight, lost.weight * rows_per_weight
+    # An arm that stands for several strata has fewer than n − 1 degrees of freedom.
+    squares = squares * np.where(kept.dof[:, None] > 0, (n - 1) / kept.dof[:, None], 1)
     if kept.pooled_only:
         # The group may be much wider than the pool, which only its dropped rows can show.
         squares = np.fmax(squares, lost.squares * weight / lost.weight)

@@ -34,6 +34,12 @@ def assumed_skewness(moments: Moments) -> Floats:
         return np.where(unknown, np.where(binary, (1 - 2 * share) / np.sqrt(variance), 0), gamma)
 
 
+def third_moment(gamma: Floats, squares: Floats, weight: Floats) -> Floats:
+    """The Σw·d³ (G, p) at which columns with these `squares` have skewness γ."""
+    third: Floats = gamma * squares * np.sqrt(squares / np.where(weight > 0, weight, 1)[:, None])
+    return third
+
+
 def exceeds_limit(gamma: Floats, larger: Floats, smaller: Floats) -> Bools:
     """Whether γ (m, p), seen in `larger` (m,) rows, is too skewed for a group of `smaller` rows."""
     squared = gamma**2

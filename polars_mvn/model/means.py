@@ -6,17 +6,19 @@ import polars as pl
 
 from polars_mvn.analyses import differences, manova, one_sample, two_sample
 from polars_mvn.analyses.arguments import Contrast, Vector
-from polars_mvn.analyses.differences import Ratios
+from polars_mvn.analyses.differences import Covariates, DifferenceCovariance, Ratios
 from polars_mvn.analyses.hypotheses import SsType
 from polars_mvn.analyses.one_sample import IntervalMethod
 from polars_mvn.analyses.pairs import PairCovariance, Pairs
 from polars_mvn.formulas.multiplicity import Adjust
 from polars_mvn.model.base import Grouped
+from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection
 
 
 class Means(Grouped):
+    @carrying_fit
     def hotelling_one_sample(self, mu: Vector, contrast: Contrast | None = None) -> pl.DataFrame:
         """H₀: the group's mean is `mu`, given as a sequence, a mapping by column, or one number.
 
@@ -27,6 +29,7 @@ class Means(Grouped):
         """
         return one_sample.one_sample(self._state, mu, contrast)
 
+    @carrying_fit
     def hotelling_paired(
         self, first: Selection, second: Selection, *, mu: Vector = 0
     ) -> pl.DataFrame:
@@ -38,6 +41,7 @@ class Means(Grouped):
         """
         return one_sample.paired(self._state, first, second, mu)
 
+    @carrying_fit
     def hotelling_two_sample(
         self,
         a: Group,
@@ -59,6 +63,7 @@ class Means(Grouped):
             self._state, partial(Pairs.between, a=a, b=b), covariance, None, within, covariates
         )
 
+    @carrying_fit
     def hotelling_pairwise(
         self,
         reference: Group = None,
@@ -79,6 +84,7 @@ class Means(Grouped):
         choose = Pairs.every if reference is None else partial(Pairs.against, reference=reference)
         return two_sample.compare(self._state, choose, covariance, adjust, within, covariates)
 
+    @carrying_fit
     def mean_intervals(
         self,
         level: float = 0.95,
@@ -96,32 +102,42 @@ class Means(Grouped):
         """
         return one_sample.mean_intervals(self._state, level, method, contrast)
 
+    @carrying_fit
     def differences(
         self,
         reference: Group,
         *,
-        covariance: PairCovariance = "separate",
+        covariance: DifferenceCovariance = "auto",
         level: float = 0.95,
         adjust: Adjust = "holm",
-        covariates: Selection | None = None,
+        covariates: Covariates | None = None,
         ratios: Ratios | None = None,
+        strata: Selection | None = None,
         within: Selection | None = None,
     ) -> pl.DataFrame:
         """H₀, for each group and variable: its mean equals the `reference` group's.
 
-        "separate" is Welch's t-test. `covariates` are fitted columns to adjust for, with slopes
-        common to the groups; with "pooled_all" that is `lm(y ~ group + covariates)`.
-        `ratios={name: (numerator, denominator)}` adds ratios of means, by the delta method.
-        `lift` is the estimate over the reference's mean, and null if that is zero. `p_adjusted`
-        accounts for every group and variable of the stratum; the intervals hold one at a time.
+        `lift` is the estimate over the absolute value of the reference's mean. Its interval is
+        Fieller's, and null if that mean may be zero. `p_adjusted` accounts for every group and
+        variable that share the `within` keys; the intervals hold one at a time.
+
+        Args:
+            covariance: "separate" is Welch's t-test. "auto" is too, but pools the variance where
+                a small group seems to have missed a long tail. `method` says which was used.
+            covariates: fitted columns to adjust for, with slopes common to the groups; or
+                `{outcome: covariates}`, which leaves the other outcomes unadjusted.
+            ratios: `{name: (numerator, denominator)}` adds ratios of means, by the delta method.
+            strata: keys inside which to compare, for one estimate that weights each stratum by
+                its share of the rows. `n_strata_skipped` counts those that lack either group.
 
         >>> by_species.differences("setosa").select(pl.col("estimate", "lift").round(3)).row(0)
         (0.93, 0.186)
         """
         return differences.differences(
-            self._state, reference, covariance, level, adjust, within, covariates, ratios
+            self._state, reference, covariance, level, adjust, within, covariates, ratios, strata
         )
 
+    @carrying_fit
     def manova(
         self,
         formula: str | None = None,
@@ -143,6 +159,7 @@ class Means(Grouped):
         """
         return manova.manova(self._state, formula, ss_type, contrast, covariates, within)
 
+    @carrying_fit
     def repeated_measures(
         self,
         formula: str | None = None,

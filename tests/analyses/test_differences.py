@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 
 import polars_mvn as mvn
 from tests.support import SIZE, B, R, assert_rate, close, experiments, frame, grouped
@@ -46,10 +47,15 @@ def test_a_ratio_is_the_test_of_its_linearised_variable():
         close(found.select(pl.col(pl.Float64)), expected.select(pl.col(pl.Float64)).to_numpy())
 
 
-def test_the_lift_interval_is_the_delta_method():
-    found = grouped(a=B + 7, b=2 * B + 9).mvn.fit(group_by="g").differences("a").row(0, named=True)
-    critical = (found["upper"] - found["estimate"]) / found["std_error"]
-    close(found["lift_upper"], 0.5 + critical * np.sqrt(40 / 12 + 1.5**2 * 10 / 12) / 10)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_each_end_of_the_lift_interval_is_just_rejected(sign):
+    a, b = sign * (2 * B + 9), sign * (np.vstack([B, B + 1]) + 4)
+    found = grouped(a=a, b=b).mvn.fit(group_by="g").differences("b").row(0, named=True)
+    close(found["lift"], sign * 7.5 / 7.5)
+    assert found["lift_lower"] < found["lift"] < found["lift_upper"]
+    for end in ("lift_lower", "lift_upper"):
+        t = stats.ttest_ind(a[:, 0], b[:, 0] * (1 + sign * found[end]), equal_var=False).statistic
+        close(abs(t), stats.t.isf(0.025, found["df2"]))
 
 
 @pytest.mark.parametrize("options", [{}, {"covariates": "z"}, {"covariance": "pooled"}])

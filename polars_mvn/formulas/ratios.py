@@ -1,0 +1,55 @@
+"""Ratios of means as further columns, by the delta method."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from polars_mvn.arrays import Floats, Ints, diagonal
+from polars_mvn.core.exact import quotient
+from polars_mvn.core.moments import Moments
+from polars_mvn.core.scatter import Scatter
+from polars_mvn.formulas.skewness import assumed_skewness, third_moment
+from polars_mvn.runtime.blocks import blockwise
+
+
+def with_ratios(moments: Moments, top: Ints, bottom: Ints, at: Floats | None = None) -> Moments:
+    """Append for each `top` / `bottom` the linear variable that has its value and its variance.
+
+    It takes the numerator's skewness. `at` (G, p) holds the means about which to expand the
+    variance, if they are not the group's own.
+    """
+    if not len(top):
+        return moments
+    p, added = moments.p, moments.p + np.arange(len(top))
+
+    def work(rows: slice) -> tuple[Floats, ...]:
+        part = moments.take(rows)
+        occupied, point = part.n[:, None] > 0, part.mean if at is None else at[rows]
+        base = np.where(occupied, point[:, bottom], 1)
+        weights = np.tile(np.eye(p + len(top), p), (len(part), 1, 1))
+        weights[:, added, top] += 1 / base
+        weights[:, added, bottom] -= point[:, top] / base / base
+        scatter = Scatter(part.scatter, part.noise, part.dof).mapped(weights)
+        ratio, residual = quotient(
+            part.mean[:, top],
+            part.residual[:, top],
+            np.where(occupied, part.mean[:, bottom], 1),
+            part.residual[:, bottom],
+        )
+        gamma = assumed_skewness(part)
+        gamma = np.hstack([gamma, gamma[:, top] * np.sign(base)])
+        return (
+            np.hstack([part.mean, ratio]),
+            np.hstack([part.residual, residual]),
+            scatter.noise,
+            scatter.matrix,
+            third_moment(gamma, diagonal(scatter.matrix), part.weight),
+            # Only dropped rows need the maps again.
+            weights[:, :, : p * (part.dropped_moments is not None)],
+        )
+
+    mean, residual, noise, scatter, third, maps = blockwise(work, len(moments), (p + len(top)) ** 2)
+    image = replace(
+        moments, mean=mean, residual=residual, noise=noise, scatter=scatter, third=third
+    )
+    return replace(image, dropped_moments=moments.mapped_dropped(maps, image))

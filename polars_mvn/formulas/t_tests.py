@@ -1,0 +1,158 @@
+"""Two groups' means, column by column: t-tests, and intervals for differences and lifts."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from polars_mvn.arrays import Bools, Floats, diagonal
+from polars_mvn.core.linalg import dot
+from polars_mvn.core.moments import Moments
+from polars_mvn.core.result import Result
+from polars_mvn.core.scatter import Scatter
+from polars_mvn.core.status import Status, first_failure, flag
+from polars_mvn.core.tails import f_tail, t_critical
+from polars_mvn.formulas.difference import Difference, difference
+from polars_mvn.formulas.missing_bias import Shifts, after_covariates, biased
+from polars_mvn.formulas.skewness import troubling_skewness
+
+type DifferenceCovariance = Literal["auto", "separate", "pooled", "pooled_all"]
+# Welch's squared error stands unless pooling would make it this many times as large.
+POOLING_GAIN = 1.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class TTests(Result):
+    """All are (m, k). `pooled` says where the variance is a pooled one."""
+
+    lift: Floats
+    lift_lower: Floats
+    lift_upper: Floats
+    mean_a: Floats
+    mean_b: Floats
+    pooled: Bools
+    statistic: Floats
+    df2: Floats
+    log_p_value: Floats
+    std_error: Floats
+    lower: Floats
+    upper: Floats
+    estimate: Floats
+    p_value: Floats
+
+
+class Errors(NamedTuple):
+    """The sampling errors (m, k) of a difference, and of the baseline, which is b's mean."""
+
+    variance: Floats
+    noise: Floats
+    df: Floats
+    baseline_variance: Floats
+    covariance: Floats
+
+
+def t_tests(
+    a: Moments,
+    b: Moments,
+    covariance: DifferenceCovariance = "auto",
+    level: float = 0.95,
+    *,
+    covariates: int = 0,
+    common: Scatter | None = None,
+    moved: Floats | None = None,
+    dof_factors: tuple[Floats, Floats] | None = None,
+) -> TTests:
+    """Compare m pairs of groups in the k columns that follow the first `covariates`.
+
+    Args:
+        common: the scatter to pool, which "pooled_all" needs; by default that of a and b.
+        moved: (m, p), `Shifts.between` the groups; by default judged from a and b alone.
+        dof_factors: (m, k) each, by which to multiply a's and b's own degrees of freedom.
+    """
+    q, pooling = covariates, covariance in ("pooled", "pooled_all")
+    if pooling and common is None:
+        common = a.own_scatter + b.own_scatter
+    gap = difference(a, b, common if pooling else None, q)
+    errors = _errors(gap, b, common if pooling else None, None if pooling else dof_factors)
+    pooled = np.full(gap.estimate.shape, pooling)
+    if covariance == "auto" and (doubted := _missed_the_tail(a, b, gap.estimate)).any():
+        common = a.own_scatter + b.own_scatter
+        safer = _errors(difference(a, b, common, q), b, common, None)
+        pooled = doubted & (safer.variance > POOLING_GAIN * errors.variance)
+        errors = Errors(*(np.where(pooled, x, y) for x, y in zip(safer, errors, strict=True)))
+
+    if moved is None:
+        moved = Shifts.of(a).minus(Shifts.of(b))
+    moved = moved if gap.weights is None else after_covariates(moved, gap.weights)
+    short = (a.n == 0) | (b.n == 0) | np.any([~(share.dof > 0) for share in gap.shares], axis=0)
+    status = first_failure(
+        first_failure(gap.status, flag(short, Status.TOO_FEW_ROWS))[:, None],
+        flag(~np.isfinite(gap.estimate + errors.variance), Status.NON_FINITE),
+        flag(errors.variance <= errors.noise, Status.SINGULAR),
+        biased(moved**2 / errors.variance),
+    )
+    error, critical = np.sqrt(errors.variance), t_critical(1 - level, errors.df)
+    lift, lift_lower, lift_upper = _lift(gap.estimate, b.mean[:, q:], errors, critical)
+    return TTests(
+        lift=lift,
+        lift_lower=lift_lower,
+        lift_upper=lift_upper,
+        mean_a=a.mean[:, q:],
+        mean_b=b.mean[:, q:],
+        pooled=pooled,
+        statistic=gap.estimate / error,
+        df2=errors.df,
+        std_error=error,
+        lower=gap.estimate - critical * error,
+        upper=gap.estimate + critical * error,
+        estimate=gap.estimate,
+        **f_tail((gap.estimate / error) ** 2, 1, errors.df),
+        status=status,
+    )
+
+
+def _errors(
+    gap: Difference, b: Moments, common: Scatter | None, dof_factors: tuple[Floats, Floats] | None
+) -> Errors:
+    shares = [diagonal(share.matrix) for share in gap.shares]
+    variance = sum(shares[1:], shares[0])
+    dofs = [share.dof[:, None] for share in gap.shares]
+    if dof_factors is not None:
+        dofs = [dof * factor for dof, factor in zip(dofs, dof_factors, strict=True)]
+    # Welch and Satterthwaite's degrees of freedom; with a single share, that share's own.
+    df = 1 / np.sum([(v / variance) ** 2 / dof for v, dof in zip(shares, dofs, strict=True)], 0)
+
+    own, q = common or b.own_scatter, b.p - variance.shape[1]
+    divisor = (own.dof * b.n_effective)[:, None]
+    shared = squares = diagonal(own.matrix)[:, q:]
+    if gap.weights is not None:
+        shared = squares + dot(gap.weights[:, :, :q], own.matrix[:, q:, :q])
+    noise = np.sum([share.noise for share in gap.shares], axis=0)
+    return Errors(variance, noise, df, squares / divisor, -shared / divisor)
+
+
+def _missed_the_tail(a: Moments, b: Moments, estimate: Floats) -> Bools:
+    """Where a column is too skewed, and the smaller group's mean lies away from the long tail.
+
+    Such a group has probably drawn too few large values, which also shrinks its variance.
+    """
+    gamma = troubling_skewness(a, b)[:, a.p - estimate.shape[1] :]
+    missed: Bools = np.sign(b.n_effective - a.n_effective)[:, None] * estimate * gamma < 0
+    return missed
+
+
+def _lift(
+    estimate: Floats, baseline: Floats, errors: Errors, critical: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """estimate / |baseline|, and Fieller's interval.
+
+    That holds each r at which a t-test accepts that estimate − r·|baseline| is zero. It has no
+    bounds unless the baseline is significantly far from zero.
+    """
+    size = np.where(baseline != 0, np.abs(baseline), np.nan)
+    lift, scale = estimate / size, (critical / size) ** 2
+    u, g = scale * errors.variance, scale * errors.baseline_variance
+    h = scale * errors.covariance * np.sign(baseline)
+    room = np.where(g < 1, 1 - g, np.nan)
+    half = np.sqrt(np.maximum(h * (h - 2 * lift) + g * lift**2 + u * room, 0))
+    return lift, (lift - h - half) / room, (lift - h + half) / room

@@ -1,0 +1,31 @@
+"""Handing over the unchecked fit when dropped rows cause a refusal."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+
+from polars_mvn.errors import BiasedByMissingError
+from polars_mvn.model.base import Grouped
+from polars_mvn.state.state import State
+lazy from polars_mvn.model.fit import Fit
+
+
+def carrying_fit[**Arguments, Outcome](
+    function: Callable[Arguments, Outcome],
+) -> Callable[Arguments, Outcome]:
+    """Give a `BiasedByMissingError` its `fit`: that of the method, or of the refused scan."""
+
+    @wraps(function)
+    def carrying(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
+        try:
+            return function(*args, **kwargs)
+        except BiasedByMissingError as error:
+            # The layers below cannot make a `Fit`, so a scan leaves its state in that place.
+            state = args[0]._state if args and isinstance(args[0], Grouped) else error.fit
+            if isinstance(state, State):
+                error.fit = Fit(
+                    replace(state, moments=replace(state.moments, dropped_moments=None))
+                )
+            raise
+
+    return carrying
