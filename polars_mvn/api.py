@@ -11,6 +11,7 @@ from polars_mvn.estimators import em, plain
 from polars_mvn.estimators import normality as normality_tests
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
+from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.scan.stream import ThreadScan
 from polars_mvn.sources.opening import Data, open_source
@@ -24,12 +25,13 @@ from polars_mvn.state.storage import PathLike
 KINDS = {"sample": Fit, "em": EmFit}
 
 
+@carrying_fit
 def fit(
     source: Data,
     columns: Selection | None = None,
     *,
     group_by: Selection | None = None,
-    missing: Missing = "drop",
+    missing: Missing = "auto",
     fweights: str | pl.Expr | None = None,
     pooled_only: bool = False,
     progress: bool | None = None,
@@ -43,7 +45,8 @@ def fit(
         columns: names, selectors or expressions. By default every numeric column that is not a
             key or weight. An Array or equal-length List counts as its elements.
         group_by: the keys, given as `columns` is.
-        missing: "drop" or "raise", for a row with a null or NaN measurement.
+        missing: for a row with a null or NaN measurement. "auto" drops it, and refuses if that
+            moves a mean by over 0.25 standard deviations; "drop" does not check; or "raise".
         fweights: how many times each row counts; whole numbers.
         pooled_only: keep the groups' means and only the sum of their scatter matrices.
         progress: by default a bar appears in a terminal or notebook once a run is long.
@@ -83,12 +86,13 @@ def fit_em(
     return EmFit(em.fit_em(ThreadScan(opened, plan, progress), tolerance, max_iterations))
 
 
+@carrying_fit
 def normality(
     source: Data,
     columns: Selection | None = None,
     *,
     group_by: Selection | None = None,
-    missing: Missing = "drop",
+    missing: Missing = "auto",
     fweights: str | pl.Expr | None = None,
     progress: bool | None = None,
     storage_options: StorageOptions | None = None,

@@ -9,6 +9,7 @@ from polars_mvn.estimators import em, plain
 from polars_mvn.estimators import normality as normality_tests
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
+from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.scan.cluster import DaskScan
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.sources.stores import StorageOptions
@@ -17,12 +18,13 @@ from polars_mvn.state.selection import Selection
 __all__ = ["fit", "fit_em", "normality"]
 
 
+@carrying_fit
 def fit(
     source: Any,
     columns: Selection | None = None,
     *,
     group_by: Selection | None = None,
-    missing: Missing = "drop",
+    missing: Missing = "auto",
     fweights: str | pl.Expr | None = None,
     pooled_only: bool = False,
     progress: bool | None = None,
@@ -67,12 +69,13 @@ def fit_em(
     )
 
 
+@carrying_fit
 def normality(
     source: Any,
     columns: Selection | None = None,
     *,
     group_by: Selection | None = None,
-    missing: Missing = "drop",
+    missing: Missing = "auto",
     fweights: str | pl.Expr | None = None,
     progress: bool | None = None,
     storage_options: StorageOptions | None = None,

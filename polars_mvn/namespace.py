@@ -38,7 +38,7 @@ class Namespace:
         columns: Selection | None = None,
         *,
         group_by: Selection | None = None,
-        missing: Missing = "drop",
+        missing: Missing = "auto",
         fweights: str | pl.Expr | None = None,
         pooled_only: bool = False,
         progress: bool | None = None,

@@ -4,8 +4,7 @@ import altair as alt
 import polars as pl
 
 from polars_mvn.analyses import differences
-from polars_mvn.analyses.differences import Ratios
-from polars_mvn.analyses.pairs import PairCovariance
+from polars_mvn.analyses.differences import Covariates, DifferenceCovariance, Ratios
 from polars_mvn.plot.base import QUIET, RULE, Chart, Plotter, group_names, require_few
 from polars_mvn.state.frames import result_frame, stored_name
 from polars_mvn.state.keys import Group
@@ -18,16 +17,17 @@ class DifferencePlots(Plotter):
         reference: Group,
         *,
         relative: bool = False,
-        covariance: PairCovariance = "separate",
+        covariance: DifferenceCovariance = "auto",
         level: float = 0.95,
-        covariates: Selection | None = None,
+        covariates: Covariates | None = None,
         ratios: Ratios | None = None,
+        strata: Selection | None = None,
         within: Selection | None = None,
     ) -> Chart:
         """`Fit.differences` with intervals, a panel for each variable; lifts if `relative`."""
         require_few(len(self._state) * len(self._state.columns))
         found = differences.differences(
-            self._state, reference, covariance, level, "none", within, covariates, ratios
+            self._state, reference, covariance, level, "none", within, covariates, ratios, strata
         )
         names = ("lift", "lift_lower", "lift_upper") if relative else ("estimate", "lower", "upper")
         variable, middle, lower, upper, group = (
@@ -66,6 +66,10 @@ class DifferencePlots(Plotter):
             columns=3,
         )
         title = f"Against {reference!r}, with {100 * level:g}% intervals"
+        if unbounded := lower.null_count() - middle.null_count():
+            title += f"; {unbounded} unbounded, as the baseline may be zero"
+        if unanswered := middle.null_count():
+            title += f"; {unanswered} without an answer"
         return panels.resolve_scale(x="shared" if relative else "independent").properties(
             title=title
         )

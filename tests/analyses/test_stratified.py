@@ -1,6 +1,5 @@
 import json
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -68,7 +67,7 @@ def test_strata_stay_accurate_far_from_zero():
 
 
 def test_a_cell_of_one_row_borrows_its_arms_variance():
-    data = frame([[1.0], [2], [6], [9], [1], [3], [2], [8]], day=[0, 0, 0, 1] + [0, 0, 1, 1])
+    data = frame([[1.0], [2], [6], [9], [1], [3], [2], [8]], day=[0, 0, 0, 1, 0, 0, 1, 1])
     found = by_day(data.with_columns(arm=pl.Series([1] * 4 + [0] * 4)))
     close(found["estimate"], 5 / 8 * (3 - 2) + 3 / 8 * (9 - 5))
     close(found["std_error"] ** 2, (5 / 8) ** 2 * (7 / 3 + 2 / 2) + (3 / 8) ** 2 * (7 + 18 / 2))
