@@ -1,4 +1,4 @@
-"""Compiled squares of M·(x − m), for each row x and its group's mean m and matrix M.
+"""Compiled products M·(x − m), for each row x and its group's mean m and matrix M.
 
 A record holds the mean in two floats, then M as a strip for each four outputs. If M is lower
 triangular, a strip stops at the last input that its outputs use.
@@ -35,6 +35,9 @@ from polars_mvn.compiled.sorting import (
 from polars_mvn.compiled.tiles import MAX_TILES, TILE, multiply_strips
 from polars_mvn.runtime.blocks import each_block
 
+# What a row gives: the product, its squares, or their sum.
+OUTPUTS = ("values", "squares", "length")
+VALUES, SQUARES, LENGTH = range(len(OUTPUTS))
 RUN = LANES * MAX_TILES
 # With many groups a block is this long, so that each record is fetched for several rows.
 MAX_BUFFER_VALUES = 1 << 22
@@ -42,24 +45,27 @@ _NONE = np.empty(0)
 
 
 class PackedMatrices:
-    """Means (G, p), with a matrix each or one for all. Safe to call from several threads.
+    """Means (G, p), with a matrix (k, p) each or one for all. Safe to call from several threads.
 
-    If `summed`, the matrices are lower triangular and a row's squares are added up.
+    `output` is one of `OUTPUTS`. If `lower`, the matrices are square and lower triangular.
     """
 
-    def __init__(self, mean: Floats, residual: Floats, matrices: Floats, *, summed: bool) -> None:
-        (size, p), width = mean.shape, padded(mean.shape[1])
+    def __init__(
+        self, mean: Floats, residual: Floats, matrices: Floats, output: str, *, lower: bool
+    ) -> None:
+        (size, p), width, k = mean.shape, padded(mean.shape[1]), matrices.shape[1]
         strips = [
-            np.mgrid[: top + LANES if summed else width, top : top + LANES].reshape(2, -1)
-            for top in range(0, width, LANES)
+            np.mgrid[: top + LANES if lower else width, top : top + LANES].reshape(2, -1)
+            for top in range(0, k, LANES)
         ]
         j, i = np.hstack(strips)
-        entries = np.minimum(i, p - 1) * p + np.minimum(j, p - 1)
-        outside = np.flatnonzero((i >= p) | (j >= p))
+        entries = np.minimum(i, k - 1) * p + np.minimum(j, p - 1)
+        outside = np.flatnonzero((i >= k) | (j >= p))
         flat, own = matrices.reshape(len(matrices), -1), len(matrices) > 1
         self._shared = _NONE if own else cache_aligned(len(i))
         self._records = cache_aligned(size * (2 * width + len(i) * own)).reshape(size, -1)
-        self._p, self._summed, self._idle = p, summed, list[Workspace]()
+        self._form = (OUTPUTS.index(output), lower, k)
+        self._width, self._idle = width, list[Workspace]()
 
         def write(rows: slice) -> None:
             self._records[rows, :p] = mean[rows]
@@ -73,22 +79,23 @@ class PackedMatrices:
             self._shared[:] = flat[0, entries]
             self._shared[outside] = 0
 
-    def squares(self, columns: list[Array], ids: Array) -> Floats:
-        """(1, rows) if `summed`, otherwise (p, rows). Rows with the id −1 get any value."""
-        groups, width = len(self._records), padded(self._p)
-        block = min(block_rows(groups, width, MAX_BUFFER_VALUES), len(ids))
+    def write(self, columns: list[Array], ids: Array, out: Floats) -> None:
+        """Fill `out` (outputs, rows), in C or Fortran order. Rows with the id −1 get any value."""
+        groups, width, height = len(self._records), self._width, padded(len(out))
+        block = min(block_rows(groups, max(width, height), MAX_BUFFER_VALUES), len(ids))
         try:
             space = self._idle.pop()
         except IndexError:
             space = None
         if space is None or space.rows < block:
             space = Workspace.of(groups, block, width)
-        out = np.empty((1 if self._summed else self._p, len(ids)))
+        # A row's outputs replace it in the buffer, if they fit there.
+        results = space.buffer if height <= width else np.empty(space.rows * row_stride(height))
         scratch = cache_aligned(RUN * (width + 1) + MAX_TILES * TILE, np.empty)
-        layout, records = describe(columns), self._records
-        _squares(layout, ids, self._summed, records, self._shared, scratch, out, *space)
+        target = (out.ravel("K"), *(step // out.itemsize for step in out.strides))
+        matrices = (self._records, self._shared)
+        _products(describe(columns), ids, *self._form, *matrices, scratch, results, *target, *space)
         self._idle.append(space)
-        return out
 
 
 @kernel()
@@ -107,15 +114,16 @@ def _centre(
 def _run(
     record: Pointer,
     matrix: Pointer,
-    width: int,
-    summed: bool,
+    form: tuple[int, bool, int, int],
     buffer: Pointer,
     order: Pointer,
     count: int,
     scratch: Pointer,
-    out: Pointer,
+    results: Pointer,
+    pitch: int,
 ) -> None:
-    """Score up to `RUN` rows of the buffer. Unless `summed`, their squares replace them there."""
+    """Map up to `RUN` rows of the buffer to the same rows of `results`, which lie `pitch` apart."""
+    output, lower, outputs, width = form
     strips, stride, last = (count + LANES - 1) // LANES, row_stride(width), count - 1
     tiles = offset(scratch, RUN * width)
     sums = offset(tiles, MAX_TILES * TILE)
@@ -123,7 +131,7 @@ def _run(
         i = LANES * t
         for k in range(LANES):
             coming = order[min(i + k, last) + ROWS_AHEAD]
-            prefetch(buffer, coming * stride), prefetch(out, coming)
+            prefetch(buffer, coming * stride), prefetch(results, coming * pitch)
         # The last row fills out the last strip.
         a = offset(buffer, order[i] * stride)
         b = offset(buffer, order[min(i + 1, last)] * stride)
@@ -131,13 +139,13 @@ def _run(
         d = offset(buffer, order[min(i + 3, last)] * stride)
         _centre(record, width, a, b, c, d, offset(scratch, i * width))
         store(sums, i, splat(0.0))
-    for top in range(0, width, LANES):
-        length = top + LANES if summed else width
+    for top in range(0, outputs, LANES):
+        length = top + LANES if lower else width
         multiply_strips(strips, matrix, scratch, LANES * width, length, tiles, False)
         matrix = offset(matrix, LANES * length)
         for t in range(strips):
             tile = offset(tiles, TILE * t)
-            if summed:
+            if output == LENGTH:
                 squares = load(sums, LANES * t)
                 for k in range(LANES):
                     squares = multiply_add(load(tile, LANES * k), load(tile, LANES * k), squares)
@@ -145,21 +153,29 @@ def _run(
             else:
                 rows = load_across(tile, offset(tile, 4), offset(tile, 8), offset(tile, 12))
                 for k in range(LANES):
-                    at = order[min(LANES * t + k, last)] * stride + top
-                    store(buffer, at, multiply(rows[k], rows[k]))
-    for i in range(count if summed else 0):
-        out[order[i]] = sums[i]
+                    at = order[min(LANES * t + k, last)] * pitch + top
+                    store(results, at, multiply(rows[k], rows[k]) if output == SQUARES else rows[k])
+    for i in range(count if output == LENGTH else 0):
+        results[order[i]] = sums[i]
 
 
-@kernel(f"int64[2] const:int32[1] boolean float64[2] float64[1] float64[1] float64[2] {WORKSPACE}")
-def _squares(
+@kernel(
+    "int64[2] const:int32[1] int64 boolean int64 float64[2] float64[1] float64[1] float64[1] "
+    f"float64[1] int64 int64 {WORKSPACE}"
+)
+def _products(
     layout: Ints,
     ids: Array,
-    summed: bool,
+    output: int,
+    lower: bool,
+    outputs: int,
     records: Floats,
     shared: Floats,
     scratch: Floats,
+    results: Floats,
     out: Floats,
+    output_step: int,
+    row_step: int,
     tally: Array,
     work: Array,
     spare: Floats,
@@ -170,8 +186,12 @@ def _squares(
     own, order = row_of(work, IDS), row_of(work, ORDER)
     present, bounds = row_of(work, PRESENT), row_of(work, BOUNDS)
     rows, stride, step = pointer(buffer), row_stride(width), fill_rows(width)
+    form, summed = (output, lower, outputs, width), output == LENGTH
+    pitch = 1 if summed else row_stride(max(width, (outputs + LANES - 1) & -LANES))
     for start in range(0, len(ids), length - ROWS_AHEAD):
-        count, scores = min(length - ROWS_AHEAD, len(ids) - start), offset(pointer(out), start)
+        count = min(length - ROWS_AHEAD, len(ids) - start)
+        scores = offset(pointer(out), start * row_step)
+        found = scores if summed else pointer(results)
         for i in range(0, count, step):
             free = offset(rows, i * stride)
             fill(pointer(layout), width, start + i, min(step, count - i), pointer(spare), free)
@@ -184,8 +204,8 @@ def _squares(
             matrix = pointer(shared) if len(shared) else offset(record, 2 * width)
             for first in range(bounds[k], bounds[k + 1], RUN):
                 run, some = min(RUN, bounds[k + 1] - first), offset(order, first)
-                _run(record, matrix, width, summed, rows, some, run, pointer(scratch), scores)
+                _run(record, matrix, form, rows, some, run, pointer(scratch), found, pitch)
         for first in range(0, 0 if summed else count, step):
-            for j in range(len(out)):
+            for j in range(outputs):
                 for i in range(first, min(first + step, count)):
-                    scores[j * len(ids) + i] = rows[i * stride + j]
+                    scores[j * output_step + i * row_step] = found[i * pitch + j]

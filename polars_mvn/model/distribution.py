@@ -7,6 +7,7 @@ import polars as pl
 from polars_mvn.analyses import components, drift
 from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.errors import InputError, needing
+from polars_mvn.model.conditioning import Conditioning
 from polars_mvn.model.scoring import Scoring
 from polars_mvn.state import algebra, storage
 from polars_mvn.state.covariance_set import Covariance
@@ -17,7 +18,7 @@ from polars_mvn.state.stored import to_stats
 lazy from polars_mvn.plot.charts import Plots
 
 
-class Distribution(Scoring):
+class Distribution(Scoring, Conditioning):
     @property
     def plot(self) -> Plots:
         """Altair charts. They need the `plot` extra."""

@@ -10,10 +10,11 @@ from polars_mvn.model.distribution import Distribution
 from polars_mvn.model.estimates import Estimates
 from polars_mvn.model.means import Means
 from polars_mvn.model.monitoring import Monitoring
+from polars_mvn.model.regression import Relations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Estimates, Algebra, Means, Covariances, Monitoring, Distribution):
+class Fit(Estimates, Algebra, Means, Covariances, Relations, Monitoring, Distribution):
     """Each group's count, mean and scatter matrix, and all that follows from them.
 
     Immutable and picklable. Arrays are read-only and in the order of `groups`. Shapes are given

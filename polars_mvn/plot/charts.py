@@ -6,13 +6,15 @@ import polars as pl
 from polars_mvn.formulas.outliers import RowKind
 from polars_mvn.plot import points
 from polars_mvn.plot.base import ALARM, QUIET, RULE, Chart
+from polars_mvn.plot.coefficients import CoefficientPlots
 from polars_mvn.plot.differences import DifferencePlots
 from polars_mvn.plot.estimates import EstimatePlots
+from polars_mvn.plot.scores import ScorePlots
 from polars_mvn.sources.opening import Data, open_source
 from polars_mvn.state.covariance_set import Covariance
 
 
-class Plots(EstimatePlots, DifferencePlots):
+class Plots(EstimatePlots, DifferencePlots, CoefficientPlots, ScorePlots):
     """Each method gives an Altair chart, to show, restyle or `save`."""
 
     def control_chart(

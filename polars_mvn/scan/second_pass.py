@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import Self
 
 import numpy as np
+import polars as pl
 
 from polars_mvn.arrays import Floats, Ints
 from polars_mvn.errors import ReadError
@@ -23,7 +24,9 @@ from polars_mvn.state.state import State
 SAME_ROWS = 1e-9
 
 
-def scan_for(state: State, source: Source, *further_keys: str) -> ThreadScan:
+def scan_for(
+    state: State, source: Source, *further_keys: str, fweights: str | pl.Expr | None = None
+) -> ThreadScan:
     """A scan of the state's columns and keys, found by name. Use `Batch.select` on its batches."""
     require_scorable(state, state.keys.columns)
     wholes = (
@@ -31,7 +34,7 @@ def scan_for(state: State, source: Source, *further_keys: str) -> ThreadScan:
         for name in state.columns
     )
     keys = dict.fromkeys([*state.keys.columns, *further_keys])
-    plan = Plan.of(source, list(dict.fromkeys(wholes)), list(keys), missing="drop")
+    plan = Plan.of(source, list(dict.fromkeys(wholes)), list(keys), fweights, missing="drop")
     return ThreadScan(source, plan, progress=None)
 
 
@@ -81,9 +84,22 @@ class DeviationSums(Reducer[Floats]):
             differs |= first**2 > SAME_ROWS * slack * weight
             differs |= ~np.isclose(weight, moments.weight[:, None], rtol=SAME_ROWS / 1e3, atol=0)
         if (changed := differs.any(axis=1)).any():
+            group = int(changed.argmax())
             raise ReadError(
                 f"The source changed between the two passes: the rows of "
-                f"{self._state.label(int(changed.argmax()))} are not those that were fitted. Give "
-                "the same rows, and collect or save them first if they can change."
+                f"{self._state.label(group)} are not those that were fitted"
+                f"{self._miscount(group)}. Give the same rows, and collect or save them first if "
+                "they can change."
             )
         return self._sums
+
+    def _miscount(self, group: int) -> str:
+        """The likely cause, if the second pass counted more or fewer rows."""
+        moments = self._state.moments
+        found, fitted = self._check[group, 0], moments.weight[group]
+        if found == fitted:
+            return ""
+        counts = f". It has {found:,.0f} complete rows, and the fit has {fitted:,.0f}"
+        if found > fitted and moments.dropped[group]:
+            return f"{counts}. Leave out rows that lack a column which the fit has since lost"
+        return f"{counts}. If the fit was made with weights, give those too"

@@ -19,7 +19,7 @@ from polars_mvn.scan.lookup import Lookup
 from polars_mvn.scoring.classification import Classifier
 from polars_mvn.scoring.expression import row_expression
 from polars_mvn.scoring.normal import Normal
-from polars_mvn.scoring.squares import SquaredProjection
+from polars_mvn.scoring.projection import Projection
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.frames import floats, result_frame, struct_of
 from polars_mvn.state.keys import Group
@@ -94,10 +94,10 @@ def contributions(state: State, to: Group, covariance: Covariance, shrinkage: Sh
         return {"matrix": precision / np.sqrt(diagonal(precision))[:, :, None]}
 
     matrices = blockwise(standardised, len(normal.factor.status), normal.p**2)["matrix"]
-    residuals = SquaredProjection(normal.state.moments, matrices, summed=False)
+    residuals = Projection(normal.state.moments, matrices, "squares")
 
     def compute(batch: Batch, ids: Array) -> pl.Series:
-        return struct_of(state.columns, residuals.squares(batch, ids), ids < 0)
+        return struct_of(state.columns, residuals.of(batch, ids), ids < 0)
 
     return _scores(
         "contributions", normal, to, compute, pl.Struct(dict.fromkeys(state.columns, pl.Float64))

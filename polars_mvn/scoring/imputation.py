@@ -3,56 +3,71 @@
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.status import Status
-from polars_mvn.formulas.em import completion
+from polars_mvn.arrays import Array, Bools, Floats
+from polars_mvn.core.moments import Moments
+from polars_mvn.formulas.conditional import expected_missing
 from polars_mvn.runtime.blocks import BLOCK_VALUES
+from polars_mvn.runtime.engine import use_compiled
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scan.deviations import deviations
 from polars_mvn.scan.lookup import Lookup
-from polars_mvn.scan.patterns import observed_in, pattern_bits
+from polars_mvn.scoring.answering import Answering
 from polars_mvn.scoring.expression import row_expression
 from polars_mvn.scoring.normal import Normal
 from polars_mvn.state.frames import floats
-from polars_mvn.state.keys import frame_of, index
+from polars_mvn.state.keys import frame_of
 from polars_mvn.state.state import State
+lazy from polars_mvn.compiled.imputation import fill_missing
+
+# What NumPy loses to compiled code for each value of an incomplete row.
+NANOSECONDS = 40
 
 
 def impute(state: State) -> pl.Expr:
     normal, lookup = Normal.of("imputed values", state, "separate"), Lookup(state.keys)
-    moments, p, precision = state.moments, normal.p, normal.factor.inverse()
-    answering = np.append(normal.status == Status.OK, False)
+    moments, precision, answering = state.moments, normal.factor.inverse(), Answering(normal.status)
+    mean, residual = map(np.ascontiguousarray, (moments.mean, moments.residual))
 
     def compute(batch: Batch) -> pl.Series:
-        values = np.ascontiguousarray(batch.matrix().T)
+        values, missing = _by_column(batch)
         if batch.incomplete is not None:
-            words, ids = pattern_bits(batch), lookup.ids(batch)
-            hidden = ~observed_in(words.T, p).T
-            values[hidden] = np.nan
-            wanted = np.flatnonzero(batch.incomplete & answering[ids])
-            cells, cell = index(pl.DataFrame([ids[wanted], *words[:, wanted]]), len(wanted))
-            groups, observed = cells.to_series().to_numpy(), observed_in(cells[:, 1:].to_numpy(), p)
-            # A batch can have as many patterns as rows, so their matrices come a block at a time.
-            step = max(1, 4 * BLOCK_VALUES // p**2)
-            for start in range(0, len(groups), step):
-                group, seen = groups[start : start + step], observed[start : start + step]
-                fill, local = completion(precision[group], seen)[0], np.full(len(batch), -1)
-                local[wanted] = np.where(cell < start + step, cell - start, -1)
-                for at, rows, d in deviations(
-                    batch, local, moments.mean[group], moments.residual[group]
-                ):
-                    expected = (
-                        np.where(seen[at, None], d, 0) @ fill[at].swapaxes(1, 2)
-                        + moments.mean[group[at], None]
-                    )
-                    values[:, rows] = np.where(
-                        hidden[:, rows], expected.reshape(-1, p).T, values[:, rows]
-                    )
+            ids = answering.groups(lookup.ids(batch))
+            saved = NANOSECONDS * batch.p * np.count_nonzero(batch.incomplete)
+            if batch.exact and use_compiled(float(saved), "imputation"):
+                fill_missing(values, missing, ids, mean, residual, precision)
+            else:
+                _fill_missing(values, missing, ids, batch, moments, precision)
         return frame_of(state.columns, map(floats, values)).to_struct()
 
-    return row_expression(
-        "imputed",
-        pl.Struct(dict.fromkeys(state.columns, pl.Float64)),
-        state.columns,
-        state.keys.columns,
-        compute,
-    )
+    dtype = pl.Struct(dict.fromkeys(state.columns, pl.Float64))
+    return row_expression("imputed", dtype, state, state.keys.columns, compute)
+
+
+def _by_column(batch: Batch) -> tuple[Floats, Bools]:
+    """New arrays (p, rows) of the values, and of which are missing."""
+    values, missing = np.empty((batch.p, len(batch))), np.zeros((batch.p, len(batch)), bool)
+    stop = 0
+    for column in batch.columns:
+        start, stop = stop, stop + column.values.shape[1]
+        values[start:stop] = column.values.T
+        if column.missing is not None:
+            missing[start:stop] = column.missing.T
+    return values, missing
+
+
+def _fill_missing(
+    values: Floats, missing: Bools, ids: Array, batch: Batch, moments: Moments, precision: Floats
+) -> None:
+    """NumPy's form of `fill_missing`. Rows that lack equally many values make a stack."""
+    lacks = missing.sum(axis=0) * (ids >= 0)
+    np.copyto(values, np.nan, where=missing)
+    for h in (np.flatnonzero(np.bincount(lacks)[1:]) + 1).tolist():
+        alike, step = np.flatnonzero(lacks == h), max(1, BLOCK_VALUES // (h * batch.p))
+        for rows in np.split(alike, range(step, len(alike), step)):
+            group, absent = ids[rows, None], missing[:, rows].T
+            d = batch.matrix(rows) - moments.mean[ids[rows]]
+            if not batch.exact:
+                d += batch.matrix(rows, low=True)
+            d = np.where(absent, 0, d - moments.residual[ids[rows]])
+            at = np.nonzero(absent)[1].reshape(-1, h)
+            shift = expected_missing(precision[group, at], at, d) + moments.residual[group, at]
+            values[at, rows[:, None]] = moments.mean[group, at] + shift

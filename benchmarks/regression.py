@@ -1,0 +1,110 @@
+"""Regression against polars-ds, its row expressions against scikit-learn, and `impute`."""
+
+import numpy as np
+import polars as pl
+import polars_ds as pds
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LinearRegression
+
+import polars_mvn as mvn
+from benchmarks.harness import apart, best, peak_memory, row, table, wanted
+from benchmarks.workloads import M, Workload
+
+TRAINING_ROWS = 5000
+
+
+def tables(workload, errors):
+    data, (y, *x) = workload.frame(), workload.columns
+    options = {"errors": "hc1", "source": data} if errors == "hc1" else {}
+    ours, found = best(lambda: mvn.fit(data, group_by="g").regress(y, **options))
+    report = pds.lin_reg_report(*x, target=y, add_bias=True, std_err="hc1" if options else "se")
+    query = data.lazy().group_by("g").agg(report.alias("report")).explode("report").unnest("report")
+    peer, expected = min(
+        (best(lambda: query.collect(engine=engine)) for engine in ("in-memory", "streaming")),
+        key=lambda timing: timing[0],
+    )
+    np.testing.assert_allclose(
+        found.filter(term=x[0])["estimate", "std_error"].to_numpy(),
+        expected.filter(features=x[0]).sort("g")[:, 2:4].to_numpy(),
+        1e-6,
+    )
+    row(workload.name, errors, ours, peer, peer / ours)
+
+
+def many_groups(groups, rows_each):
+    data = Workload(rows_each * groups, 8, 1).frame()
+    fit = mvn.fit(data.with_columns(g=pl.int_range(pl.len()) // rows_each), group_by="g")
+    del data
+    row(f"{groups:,}", rows_each, best(lambda: fit.regress("x0"), 3, 10)[0])
+
+
+def expressions(workload):
+    data, (y, *x) = workload.frame(), workload.columns
+    fit, training, predictors = mvn.fit(data.head(TRAINING_ROWS)), data[:TRAINING_ROWS], data[x]
+    line, pca = LinearRegression().fit(training[x], training[y]), PCA(2).fit(training)
+
+    def error():
+        rest = pca.inverse_transform(pca.transform(data))
+        rest -= data.to_numpy()
+        return np.einsum("ij,ij->i", rest, rest)
+
+    for name, make, peer in [
+        ("conditional_mean", lambda: fit.conditional_mean(y), lambda: line.predict(predictors)),
+        ("project(2)", lambda: fit.project(2), lambda: pca.transform(data)),
+        ("reconstruction_error(2)", lambda: fit.reconstruction_error(2), error),
+    ]:
+        if wanted(name):
+            (ours, found), (theirs, expected) = best(lambda: data.select(make())), best(peer)
+            np.testing.assert_allclose(found.to_series().to_numpy(), expected, 1e-6, 1e-6)
+            row(workload.name, name, ours, theirs, theirs / ours)
+
+
+def impute(workload, share):
+    whole, rng = workload.frame(), np.random.default_rng(0)
+    data = whole.with_columns(
+        pl.when(pl.Series(rng.random(len(whole)) > share)).then(name).alias(name)
+        for name in workload.columns
+    ).rechunk()
+    keys = workload.keys or None
+    plain = best(lambda: mvn.fit(data, group_by=keys, missing="drop"))[0]
+    em = mvn.fit_em(data, group_by=keys)
+    ours = best(lambda: data.select(em.impute()))[0]
+    # The floor for any result of this size.
+    filled = best(lambda: data.select(pl.col(workload.columns).fill_null(0)))[0]
+    row(workload.name, f"{share:.0%}", plain, filled, ours, ours / plain)
+
+
+def peaks(path):
+    """The highest memory during HC1 errors, and during predictions that stream."""
+    fit = mvn.fit(path, group_by="g")
+    with peak_memory() as robust:
+        fit.regress("x0", errors="hc1", source=path)
+    scores = fit.conditional_mean("x0").sum(), fit.project(2).arr.first().sum()
+    with peak_memory() as streaming:
+        pl.scan_parquet(path).select(scores).collect(engine="streaming")
+    return robust[0], streaming[0]
+
+
+def main(m=M):
+    memory = {"stored": "in memory"}
+    table("From rows to a finished table, seconds", "rows", "errors", "ours", "polars-ds", "ratio")
+    for groups in 100, m // 50:
+        for errors in filter(lambda name: wanted(f"regress {name}"), ("classical", "hc1")):
+            tables(Workload(m, 8, groups, **memory), errors)
+
+    table("regress on a fit of 8 columns", "groups", "rows in each", "seconds")
+    for rows_each in (12, 30) * wanted("many groups"):
+        many_groups(m, rows_each)
+
+    table("Row expressions on one frame, seconds", "rows", "call", "ours", "scikit-learn", "ratio")
+    for workload in Workload(10 * m, 8, 1, **memory), Workload(m, 64, 1, **memory):
+        expressions(workload)
+
+    table("impute, seconds", "rows", "missing", "fit", "fill_null(0)", "impute", "impute ÷ fit")
+    for groups, share in [(1, 0.1), (1, 0.01), (10, 0.1)] * wanted("impute"):
+        impute(Workload(10 * m, 10, groups, **memory), share)
+
+    table("Peak memory from Parquet, MB", "rows", "HC1 errors", "row expressions")
+    for rows in (10 * m, 50 * m) * wanted("memory"):
+        workload = Workload(rows, 8, 10)
+        row(workload.name, *apart(peaks, workload.path()))

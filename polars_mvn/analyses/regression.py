@@ -1,0 +1,91 @@
+"""Least squares in every group, or with the groups as fixed effects."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from polars_mvn.arrays import Floats
+from polars_mvn.errors import InputError, check_probability
+from polars_mvn.formulas.regression import Coefficients, LeastSquares
+from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.state.covariance_set import Covariance
+from polars_mvn.state.frames import long_frame, text
+from polars_mvn.state.partitioned import Partitioned, two_sets
+from polars_mvn.state.selection import Selection
+from polars_mvn.state.state import State
+
+type Errors = Literal["classical", "hc1"]
+INTERCEPT = "intercept"
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A model for each of `columns`' covariances: its second set of columns on its first."""
+
+    columns: Partitioned
+    level: float
+
+    @classmethod
+    def of(
+        cls,
+        state: State,
+        y: Selection,
+        x: Selection | None,
+        covariance: Covariance,
+        within: Selection | None,
+        level: float,
+    ) -> Regression:
+        check_probability("level", level)
+        responses, predictors = two_sets(state, y=y, x=x)
+        columns = Partitioned.of("regress", state, predictors, responses, covariance, within)
+        if covariance == "pooled" and not predictors:
+            raise InputError("A pooled regression gives only slopes, so x needs a column.")
+        if covariance == "separate" and INTERCEPT in predictors:
+            raise InputError(
+                f"regress adds a term named {INTERCEPT!r} itself. Leave the column of that name "
+                "out of x, or fit it under another name."
+            )
+        return cls(columns, level)
+
+    @property
+    def pooled(self) -> bool:
+        return self.columns.covariances.strata is not None
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return (INTERCEPT,) * (not self.pooled) + self.columns.first
+
+    def solve(self, rows: slice) -> LeastSquares:
+        columns, moments = self.columns, self.columns.covariances.state.moments
+        means = None if self.pooled else moments.take(rows).select(columns.positions)
+        scatter = columns.scatter(rows) if means is None else means.own_scatter
+        return LeastSquares.of(scatter, len(columns.first), means)
+
+    def coefficients(self, variance: Floats | None = None) -> Coefficients:
+        """With classical errors, unless the coefficients' `variance` is given."""
+        columns = self.columns
+        found = blockwise(
+            lambda rows: self.solve(rows).coefficients(
+                self.level, None if variance is None else variance[rows]
+            ),
+            len(columns),
+            len(columns.positions) ** 2,
+        )
+        # An intercept alone is no answer to a question about slopes.
+        slopes = found.status[:, :, -len(columns.first) :]
+        columns.require("the regression", slopes, inverted=columns.first)
+        return found
+
+    def frame(self, found: Coefficients, errors: Errors) -> pl.DataFrame:
+        covariances, responses, terms = self.columns.covariances, self.columns.second, self.terms
+        variables = [name for name in responses for _ in terms]
+        size = len(covariances)
+        fields = {
+            "variable": responses[0] if len(responses) == 1 else text(variables),
+            "term": text(terms * len(responses)),
+            "n": covariances.n,
+            "method": errors,
+            **{name: values.reshape(size, -1) for name, values in found.columns().items()},
+        }
+        return long_frame(covariances.keys, fields, groups=size, each=len(variables))

@@ -1,0 +1,73 @@
+"""Standard errors that allow unequal variances, from one more pass over the rows."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from polars_mvn.analyses.regression import Errors, Regression
+from polars_mvn.arrays import Floats, Ints
+from polars_mvn.errors import InputError, check_choice
+from polars_mvn.formulas.regression import Coefficients
+from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.scan.reducer import Scan
+from polars_mvn.scan.second_pass import DeviationSums, scan_for
+from polars_mvn.sources.opening import Data, open_source
+
+
+def coefficients(
+    model: Regression, errors: Errors, source: Data | None, fweights: str | pl.Expr | None
+) -> Coefficients:
+    """The model's coefficients with either kind of errors."""
+    check_choice("errors", errors, Errors)
+    if errors == "hc1" and source is None:
+        raise InputError("errors='hc1' reads the fitted rows again. Pass them as source=.")
+    if errors != "hc1" and (source is not None or fweights is not None):
+        raise InputError("source= and fweights= are read only with errors='hc1'. Pass that too.")
+    # This also refuses a model without an answer before any row is read.
+    classical = model.coefficients()
+    if source is None:
+        return classical
+    scan = scan_for(model.columns.covariances.state, open_source(source), fweights=fweights)
+    return model.coefficients(hc1_variance(model, scan))
+
+
+def hc1_variance(model: Regression, scan: Scan) -> Floats:
+    """(models, k, terms), the diagonal of n/df · (XᵀX)⁻¹ (Σ e²·x·xᵀ) (XᵀX)⁻¹."""
+    covariances = model.columns.covariances
+
+    def solve(rows: slice) -> tuple[Floats, Floats, Floats]:
+        solved = model.solve(rows)
+        return solved.slopes, solved.influence(), solved.residual.dof
+
+    slopes, influence, df = blockwise(solve, len(covariances), len(model.columns.positions) ** 2)
+    sums = scan.run(partial(SandwichSums, model, slopes, influence))
+    n = covariances.state.moments.n_effective
+    if (strata := covariances.strata) is not None:
+        sums, n = strata.sum(sums), strata.sum(n)
+    with np.errstate(all="ignore"):
+        return (sums * (n / df)[:, None]).reshape(len(df), slopes.shape[1], -1)
+
+
+class SandwichSums(DeviationSums):
+    """Σ (e·u)² for each response's residual e and each term's entry u of (XᵀX)⁻¹x.
+
+    Summing those, and not e²·x·xᵀ, takes less work and leaves nothing to cancel.
+    """
+
+    def __init__(self, model: Regression, slopes: Floats, influence: Floats) -> None:
+        covariances = model.columns.covariances
+        super().__init__(covariances.state, slopes.shape[1] * influence.shape[1])
+        self._slopes, self._influence, self._models = slopes, influence, covariances.ids
+        self._x, self._y = np.split(model.columns.positions, [slopes.shape[2]])
+        self._n = None if model.pooled else covariances.state.moments.n_effective
+
+    def sums(self, groups: Ints, values: Floats, weights: Floats | None) -> Floats:
+        models, columns = self._models[groups], values.swapaxes(1, 2)
+        x = columns[:, self._x]
+        e, u = columns[:, self._y] - self._slopes[models] @ x, self._influence[models] @ x
+        if self._n is not None:
+            u[:, 0] += 1 / self._n[groups, None]
+        e *= e if weights is None else e * weights[:, None]
+        u *= u
+        return (e @ u.swapaxes(1, 2)).reshape(len(groups), -1)
