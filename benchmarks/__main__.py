@@ -8,7 +8,17 @@ import psutil
 
 from benchmarks import harness
 
-SUITES = ["fit", "overheads", "methods", "memory", "scoring", "incomplete", "sql", "cluster"]
+SUITES = [
+    "fit",
+    "overheads",
+    "methods",
+    "memory",
+    "scoring",
+    "incomplete",
+    "sql",
+    "cluster",
+    "public_data",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks")

@@ -89,3 +89,18 @@ def test_errors_and_warnings_are_those_of_fit(client, parts, tmp_path):
     (tmp_path / "2.parquet").write_bytes(np.zeros(99).tobytes())
     with pytest.raises(mvn.ReadError, match=r"2\.parquet"):
         mvn.distributed.fit(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["files", "dask"])
+def test_a_counter_across_small_parts_is_left_out(client, tmp_path, kind):
+    data = sample(0, [60, 60], 2).with_row_index("row")
+    data = data.with_columns(pl.when(pl.col("row") % 20 > 0).then("y"), user_id=7)
+    for i, part in enumerate(data.iter_slices(30)):
+        part.write_parquet(tmp_path / f"{i}.parquet")
+    source = dd.read_parquet(tmp_path) if kind == "dask" else tmp_path
+    fit = mvn.distributed.fit(source, group_by="g", client=client)
+    assert fit.left_out == {"user_id": "identifier", "row": "row counter"}
+    assert_same_fit(fit, mvn.fit(data, ["x", "y"], group_by="g"))
+    doubled = mvn.distributed.fit(source, pl.col("x") * 2, client=client)
+    with pytest.raises(mvn.InputError, match="alias"):
+        doubled.mahalanobis_squared()

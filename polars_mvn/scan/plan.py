@@ -12,6 +12,7 @@ import polars as pl
 from polars_mvn.errors import InputError, InputTypeError, check_choice, listing
 from polars_mvn.scan.default_columns import (
     NOT_NUMERIC,
+    ROW_LABEL,
     default_columns,
     element_dtype,
     text_left_out,
@@ -149,7 +150,9 @@ class Plan:
 
     def _check(self, schema: pl.Schema) -> None:
         if not self.measured:
-            numeric = [k for k, why in self.notes.left_out.items() if why != NOT_NUMERIC]
+            numeric = [
+                k for k, why in self.notes.left_out.items() if why not in (NOT_NUMERIC, ROW_LABEL)
+            ]
             hint = f" The default leaves out {listing(numeric)}: name them in columns=."
             found = ", ".join(f"{name!r} ({dtype})" for name, dtype in list(schema.items())[:30])
             raise InputError(

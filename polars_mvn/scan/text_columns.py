@@ -18,6 +18,9 @@ NUMBER = f"^{_BEFORE}({_DIGITS}|(?i:inf)){_AFTER}$"
 MIN_DISTINCT = 10
 # How many rows of a chunk to look at, and how many distinct words may stand in for numbers.
 LONG_SAMPLE, MAX_WORDS = 1 << 14, 5
+# So many rows that repeat a few values show that those are classes.
+CLASS_ROWS = 20
+MONTH = r"^\d+\s(Jan|Feb|Mar|Apr|May|June?|July?|Aug|Sept?|Oct|Nov|Dec)$"
 WITH_SUFFIX = rf"^[-+−]?{_DIGITS}\s?(?<suffix>[\p{{L}}°][\p{{L}}°/²³]{{0,9}})$"
 
 
@@ -30,7 +33,7 @@ def undecided(columns: list[pl.Series]) -> list[str]:
             values = _first_values(column)
         if values.is_empty():
             waiting.append(name)
-        elif 2 * values.str.contains(NUMBER).sum() > len(values) or _hides_numbers(column):
+        elif _mostly_numbers(values) or _hides_numbers(column):
             culprits = column.filter(column.cast(pl.Float64, strict=False).is_null()).drop_nulls()
             shown = pl.concat([values.head(2), culprits.head(SAMPLE)]).unique(maintain_order=True)
             found[name] = listing(shown.head(4))
@@ -46,13 +49,24 @@ def undecided(columns: list[pl.Series]) -> list[str]:
     return waiting
 
 
+def _mostly_numbers(values: pl.Series) -> bool:
+    """Not so for months, or for a few classes of which one is like `3+` or `1-2`."""
+    numbers = values.str.contains(NUMBER) & ~values.str.contains(MONTH)
+    classes = (
+        values.filter(numbers).n_unique() < MIN_DISTINCT
+        and values.is_duplicated().sum() > CLASS_ROWS
+        and values.filter(~numbers).str.contains(r"\d").any()
+    )
+    return 2 * numbers.sum() > len(values) and not classes
+
+
 def _hides_numbers(column: pl.Series) -> bool:
     """Whether many distinct numbers lie among a few words, as `BDL`, or share a unit, as `3kg`."""
     distinct = column.gather_every(len(column) // LONG_SAMPLE + 1).unique(maintain_order=True)
     if len(distinct) < MIN_DISTINCT:
         return False
     values = _first_values(distinct.head(2 * SAMPLE))
-    plain = values.str.contains(NUMBER)
+    plain = values.str.contains(NUMBER) & ~values.str.contains(MONTH)
     suffixes = values.str.extract_groups(WITH_SUFFIX).struct.field("suffix")
     numbers = plain | suffixes.is_not_null() if suffixes.drop_nulls().n_unique() == 1 else plain
     return MIN_DISTINCT <= numbers.sum() >= len(values) - MAX_WORDS

@@ -36,7 +36,11 @@ def shadowing(chosen: Iterable[Chosen], schema: pl.Schema) -> dict[str, pl.Expr]
 
 def noting_keys(state: State, keys: dict[str, pl.Expr], schema: pl.Schema) -> Notes:
     """The state's notes, with those of its `keys` that shadow a column of `schema`."""
-    found = {name: _is_unambiguous(state.keys, name, e, schema[name]) for name, e in keys.items()}
+    found = {
+        name: _is_idempotent(expr, subset(state.keys, [name]))
+        for name, expr in keys.items()
+        if _are_comparable(state.keys.schema[name], schema[name])
+    }
     # A key that was computed twice is too far from its source to tell.
     found |= {name: False for name in state.notes.computed_keys if name in keys}
     return replace(state.notes, computed_keys=state.notes.computed_keys | found)
@@ -77,14 +81,17 @@ def _ambiguous(finding: str, name: str) -> InputError:
     )
 
 
-def _is_unambiguous(keys: pl.DataFrame, name: str, expr: pl.Expr, raw: pl.DataType) -> bool:
-    """Whether a raw value that equals a group's key belongs to that group, as a truncated date."""
-    key = subset(keys, [name])
+def _are_comparable(*dtypes: pl.DataType) -> bool:
+    """If not, scoring refuses raw values for their dtype, as it does a date for a month."""
     try:
-        common_dtype(name, [raw, key.dtypes[0]])
+        common_dtype("", dtypes)
     except InputError:
-        # Scoring refuses a key of that dtype.
-        return True
+        return False
+    return True
+
+
+def _is_idempotent(expr: pl.Expr, key: pl.DataFrame) -> bool:
+    """If so, a raw value that equals a group's key belongs to that group, as a truncated date."""
     try:
         again = key.lazy().select(expr).collect()
     except pl.exceptions.PolarsError:

@@ -14,8 +14,8 @@ from polars_mvn.core.moments import Moments, rounding_noise
 from polars_mvn.core.status import Status
 from polars_mvn.core.validity import covariance_fault, excess_rank
 from polars_mvn.errors import FormatError, listing
-from polars_mvn.state.combine import MAX_ROWS
-from polars_mvn.state.counters import noting_counters, without_counters
+from polars_mvn.state.combine import MAX_ROWS, merge_states
+from polars_mvn.state.counters import ROW_COUNTER, noting_counters, without_counters
 from polars_mvn.state.frames import (
     nested,
     null_where,
@@ -85,6 +85,8 @@ def to_stats(state: State) -> pl.DataFrame:
 
 def from_stats(frame: pl.DataFrame, *, verified: bool = False) -> State:
     """The state in `frame`, whose rows may be in any order. Rows that share a key are merged."""
+    if len(parts := _by_counters(frame)) > 1:
+        return merge_states([from_stats(part, verified=verified) for part in parts])
     rows = read_rows(frame, verified=verified)
     keys, ids = index(rows.keys, len(rows))
     if len(np.unique(ids)) < len(ids):
@@ -100,6 +102,15 @@ def from_stats(frame: pl.DataFrame, *, verified: bool = False) -> State:
         own = replace(rows.moments, scatter=rows.moments.scatter[None], pooled_only=False)
         rows = replace(rows, moments=own)
     return replace(rows, keys=keys)
+
+
+def _by_counters(frame: pl.DataFrame) -> list[pl.DataFrame]:
+    """The rows by their `columns`, which may differ if only some fits left out a row counter."""
+    notes, columns = (stored_name(name, frame.columns) for name in ("fit_notes", "columns"))
+    if notes is None or columns is None or _version(frame) == 1:
+        return [frame]
+    found = ROW_COUNTER in _notes(unnamed(frame, notes)).left_out.values()
+    return frame.partition_by(columns) if found else [frame]
 
 
 def read_rows(frame: pl.DataFrame, *, verified: bool = False) -> State:
@@ -210,7 +221,7 @@ def _version(frame: pl.DataFrame) -> int:
 
 
 def _notes(texts: pl.Series | None) -> Notes:
-    if texts is None:
+    if texts is None or texts.null_count() == len(texts):
         return Notes()
     try:
         distinct = texts.drop_nulls().unique(maintain_order=True)

@@ -116,12 +116,14 @@ def test_partition_keys_are_listed(tmp_path):
 
 
 @pytest.mark.parametrize("sizes", [(100, 20), (20, 100), (40, 40, 40), (30, 60, 30)])
-def test_daily_fits_merge_to_the_fit_of_all_rows(sizes):
+def test_daily_fits_merge_to_the_fit_of_all_rows(sizes, tmp_path):
     data = numbered()
     days = [data.slice(sum(sizes[:i]), size) for i, size in enumerate(sizes)]
-    first, *others = (mvn.fit(day, group_by="g") for day in days)
+    first, *others = fits = [mvn.fit(day, group_by="g") for day in days]
+    for i, fit in enumerate(fits):
+        fit.save(tmp_path / f"{i}.parquet")
     stacked = pl.concat(day.lazy().mvn.stats(group_by="g") for day in days)
-    for merged in (first.merge(*others), mvn.from_stats(stacked)):
+    for merged in (first.merge(*others), mvn.from_stats(stacked), mvn.from_stats(tmp_path)):
         assert merged.left_out == COUNTER
         assert_same_fit(merged, mvn.fit(data, group_by="g"))
 

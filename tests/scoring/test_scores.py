@@ -182,3 +182,20 @@ def test_an_expression_that_has_run_can_go_to_another_process(engine):
     score = mvn.fit(data, group_by="g").log_density()
     expected = data.select(score)
     assert data.select(pl.Expr.deserialize(io.BytesIO(score.meta.serialize()))).equals(expected)
+
+
+def test_a_result_too_large_for_memory_is_refused(monkeypatch):
+    data = sample(0, [40] * 500, 2)
+    shares = mvn.fit(data, group_by="g").predict_proba()
+    monkeypatch.setattr("polars_mvn.runtime.memory.available_memory", lambda: 10**7)
+    with pytest.raises(mvn.TooLargeError, match="20,000 rows × 500 values would need"):
+        data.select(shares)
+    close(values(data.head(100), shares).sum(axis=1), 1)
+
+
+def test_running_out_of_memory_in_an_expression_is_our_error(monkeypatch, penguins, species):
+    monkeypatch.setattr(
+        "polars_mvn.scoring.classification.Classifier.probabilities", lambda *_: np.empty(1 << 56)
+    )
+    with pytest.raises(mvn.TooLargeError, match="ran out of memory"):
+        penguins.select(species.predict_proba())

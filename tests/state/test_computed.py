@@ -111,3 +111,9 @@ def test_a_key_whose_raw_values_pass_for_other_groups_is_refused():
             mvn.from_stats(fit.stats()).mahalanobis_squared()
         unkeyed = [fit.predict(), fit.mahalanobis_squared(1), fit.rollup().log_density()]
         assert DATA.select(unkeyed).null_count().row(0) == (0, 0, 0)
+
+
+def test_an_unseen_key_that_cannot_be_raw_scores_null():
+    fit = mvn.fit(DATA.head(60), ["x", "y"], group_by=day.dt.month())
+    scores = DATA.with_columns(day.dt.month()).select(fit.mahalanobis_squared())
+    assert scores.null_count().item() == 60
