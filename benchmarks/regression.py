@@ -1,5 +1,7 @@
 """Regression against polars-ds, its row expressions against scikit-learn, and `impute`."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import polars_ds as pds
@@ -13,11 +15,12 @@ from benchmarks.workloads import M, Workload
 TRAINING_ROWS = 5000
 
 
-def tables(workload, errors):
+def tables(workload):
     data, (y, *x) = workload.frame(), workload.columns
-    options = {"errors": "hc1", "source": data} if errors == "hc1" else {}
-    ours, found = best(lambda: mvn.fit(data, group_by="g").regress(y, **options))
-    report = pds.lin_reg_report(*x, target=y, add_bias=True, std_err="hc1" if options else "se")
+    ours, found = best(lambda: mvn.fit(data, group_by="g").regress(y))
+    # polars-ds fails on HC1 errors under group_by, so those have no peer.
+    robust = best(lambda: mvn.fit(data, group_by="g").regress(y, errors="hc1", source=data))[0]
+    report = pds.lin_reg_report(*x, target=y, add_bias=True)
     query = data.lazy().group_by("g").agg(report.alias("report")).explode("report").unnest("report")
     peer, expected = min(
         (best(lambda: query.collect(engine=engine)) for engine in ("in-memory", "streaming")),
@@ -28,7 +31,7 @@ def tables(workload, errors):
         expected.filter(features=x[0]).sort("g")[:, 2:4].to_numpy(),
         1e-6,
     )
-    row(workload.name, errors, ours, peer, peer / ours)
+    row(workload.name, ours, peer, peer / ours, robust)
 
 
 def many_groups(groups, rows_each):
@@ -74,6 +77,24 @@ def impute(workload, share):
     row(workload.name, f"{share:.0%}", plain, filled, ours, ours / plain)
 
 
+def coverage(rows, count):
+    """The share of 95% intervals that hold a slope of 1 or a correlation of 0.6."""
+    x, e = np.random.default_rng(rows).normal(size=(2, count * rows))
+    columns = {"x": x, "even": x + 4 / 3 * e, "growing": x + x * e}
+    data = pl.DataFrame({**columns, "g": np.arange(len(x)) // rows})
+    fit = mvn.fit(data, group_by="g")
+
+    def share(found, truth):
+        return f"{((found['lower'] <= truth) & (truth <= found['upper'])).mean():.1%}"
+
+    slopes = [
+        share(fit.regress(y, "x", **options).filter(term="x"), 1)
+        for y in ("even", "growing")
+        for options in ({}, {"errors": "hc1", "source": data})
+    ]
+    row(rows, *slopes, share(fit.select(["x", "even"]).corr_test(), 0.6))
+
+
 def peaks(path):
     """The highest memory during HC1 errors, and during predictions that stream."""
     fit = mvn.fit(path, group_by="g")
@@ -86,11 +107,11 @@ def peaks(path):
 
 
 def main(m=M):
+    warnings.simplefilter("ignore", mvn.DroppedRowsWarning)
     memory = {"stored": "in memory"}
-    table("From rows to a finished table, seconds", "rows", "errors", "ours", "polars-ds", "ratio")
-    for groups in 100, m // 50:
-        for errors in filter(lambda name: wanted(f"regress {name}"), ("classical", "hc1")):
-            tables(Workload(m, 8, groups, **memory), errors)
+    table("From rows to a finished table, seconds", "rows", "ours", "polars-ds", "ratio", "HC1")
+    for groups in (100, m // 50) * wanted("tables"):
+        tables(Workload(m, 8, groups, **memory))
 
     table("regress on a fit of 8 columns", "groups", "rows in each", "seconds")
     for rows_each in (12, 30) * wanted("many groups"):
@@ -103,6 +124,13 @@ def main(m=M):
     table("impute, seconds", "rows", "missing", "fit", "fill_null(0)", "impute", "impute ÷ fit")
     for groups, share in [(1, 0.1), (1, 0.01), (10, 0.1)] * wanted("impute"):
         impute(Workload(10 * m, 10, groups, **memory), share)
+
+    table(
+        "Coverage of 95% intervals, when the residual spread is even or grows with the predictor",
+        *("rows", "even", "even, HC1", "growing", "growing, HC1", "correlation"),
+    )
+    for rows in (10, 30, 100, 300) * wanted("coverage"):
+        coverage(rows, m // 100)
 
     table("Peak memory from Parquet, MB", "rows", "HC1 errors", "row expressions")
     for rows in (10 * m, 50 * m) * wanted("memory"):

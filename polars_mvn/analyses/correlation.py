@@ -44,7 +44,7 @@ def corr_test(
     def work(rows: slice) -> CorrelationTest:
         scatter = columns.scatter(rows)
         r, noise, status = (_partial if partial else _marginal)(scatter)
-        n = scatter.dof[:, None] + 1 - partial * (scatter.p - 2)
+        n = scatter.dof[:, None] + 1 - (scatter.p - 2 if partial else 0)
         pair_status = np.maximum(status[:, a], status[:, b])
         return correlation_test(r[:, a, b], n, level, pair_status, noise[:, a] + noise[:, b])
 

@@ -21,6 +21,8 @@ SETTLED = 1e-15
 SMOOTH_DF, SMOOTH_ALPHA, CURVE_DEGREE = 2, 1e-4, 24
 # For this many t statistics a series is faster, and within these bounds it is right to 1e-13.
 MANY, SERIES_DF, SERIES_REACH, SERIES_TERMS = 1024, 14, 0.5, 12
+# Whole degrees of freedom below those have a finite sum, which cancels in tails smaller than this.
+FINITE_SUM_TAIL = 1e-2
 
 
 class Tail(TypedDict):
@@ -97,10 +99,28 @@ def _tail(near: Callable[..., Any], far: Callable[..., Floats], *arguments: Arra
 def _near_f_tail(f: Floats, df1: Floats, df2: Floats) -> Floats:
     if len(f) < MANY or not (df1 == 1).all():
         return np.asarray(special.fdtrc(df1, df2, f), float)
-    p, w = np.empty(len(f)), np.log1p(f / df2)
+    p, w = np.zeros(len(f)), np.log1p(f / df2)
     near = (df2 >= SERIES_DF) & (w <= SERIES_REACH)
-    p[near], p[~near] = _t_tail(w[near], df2[near]), special.fdtrc(1, df2[~near], f[~near])
+    whole = (df2 >= 1) & (df2 < SERIES_DF) & (df2 == np.floor(df2))
+    p[near], p[whole] = _t_tail(w[near], df2[near]), _whole_t_tail(f[whole], df2[whole])
+    rest = ~(near | (p >= FINITE_SUM_TAIL))
+    p[rest] = special.fdtrc(1, df2[rest], f[rest])
     return p
+
+
+def _whole_t_tail(square: Floats, df: Floats) -> Floats:
+    """Both tails of t at t², for whole `df`, by a finite sum in cos²θ, where tan θ = t/√df.
+
+    The central share is sin θ·(1 + ½·cos²θ + ...) for even df, and for odd df it is
+    (θ + sin θ·cos θ·(1 + ⅔·cos²θ + ...))·2/π. Each sum has ⌊df/2⌋ terms.
+    """
+    odd, tangent = df.astype(np.int8) & 1, np.sqrt(square / df)
+    cosine_squared, total = df / (df + square), np.zeros(len(df))
+    for k in range(int(df.max(initial=0)) // 2, 0, -1):
+        total *= cosine_squared * (1 - 1 / (2.0 * k + odd))
+        total += df >= 2 * k
+    of_odd = (np.arctan(tangent) + tangent * cosine_squared * total) * (2 / np.pi)
+    return 1 - np.where(odd, of_odd, tangent * np.sqrt(cosine_squared) * total)
 
 
 def _t_tail(w: Floats, df: Floats) -> Floats:

@@ -6,12 +6,14 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.analyses.regression import Errors, Regression
-from polars_mvn.arrays import Floats, Ints
-from polars_mvn.errors import InputError, check_choice
+from polars_mvn.arrays import Floats, Ints, diagonal
+from polars_mvn.core.linalg import ARITHMETIC_NOISE
+from polars_mvn.core.scatter import Scatter
+from polars_mvn.errors import InputError, ReadError, check_choice
 from polars_mvn.formulas.regression import Coefficients
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.scan.reducer import Scan
-from polars_mvn.scan.second_pass import DeviationSums, scan_for
+from polars_mvn.scan.second_pass import SAME_ROWS, DeviationSums, scan_for
 from polars_mvn.sources.opening import Data, open_source
 
 
@@ -36,28 +38,40 @@ def hc1_variance(model: Regression, scan: Scan) -> Floats:
     """(models, k, terms), the diagonal of n/df · (XᵀX)⁻¹ (Σ e²·x·xᵀ) (XᵀX)⁻¹."""
     covariances = model.columns.covariances
 
-    def solve(rows: slice) -> tuple[Floats, Floats, Floats]:
+    def solve(rows: slice) -> tuple[Floats, Floats, Scatter]:
         solved = model.solve(rows)
-        return solved.slopes, solved.influence(), solved.residual.dof
+        return solved.slopes, solved.influence(), solved.residual
 
-    slopes, influence, df = blockwise(solve, len(covariances), len(model.columns.positions) ** 2)
+    width = len(model.columns.positions) ** 2
+    slopes, influence, residual = blockwise(solve, len(covariances), width)
     sums = scan.run(partial(SandwichSums, model, slopes, influence))
-    n = covariances.state.moments.n_effective
-    if (strata := covariances.strata) is not None:
-        sums, n = strata.sum(sums), strata.sum(n)
+    n, strata = covariances.state.moments.n_effective, covariances.strata
     with np.errstate(all="ignore"):
-        return (sums * (n / df)[:, None]).reshape(len(df), slopes.shape[1], -1)
+        if strata is not None:
+            sums, n = strata.sum(sums), strata.sum(n)
+        sums = sums.reshape(*slopes.shape[:2], -1)
+        # The pass compares one column at a time, so it would miss values that changed rows.
+        slack = SAME_ROWS / ARITHMETIC_NOISE * residual.noise
+        if (changed := np.abs(sums[:, :, -1] - diagonal(residual.matrix)) > slack).any():
+            at, response = np.argwhere(changed)[0].tolist()
+            raise ReadError(
+                f"The residuals of {model.columns.second[response]!r} in "
+                f"{(covariances.state if strata is None else strata).label(at)} are not those of "
+                "the fitted rows. Give the rows that were fitted as source=."
+            )
+        variance: Floats = sums[:, :, :-1] * (n / residual.dof)[:, None, None]
+    return variance
 
 
 class SandwichSums(DeviationSums):
-    """Σ (e·u)² for each response's residual e and each term's entry u of (XᵀX)⁻¹x.
+    """Σ (e·u)² for each response's residual e and each term's entry u of (XᵀX)⁻¹x; then Σ e².
 
     Summing those, and not e²·x·xᵀ, takes less work and leaves nothing to cancel.
     """
 
     def __init__(self, model: Regression, slopes: Floats, influence: Floats) -> None:
         covariances = model.columns.covariances
-        super().__init__(covariances.state, slopes.shape[1] * influence.shape[1])
+        super().__init__(covariances.state, slopes.shape[1] * (influence.shape[1] + 1))
         self._slopes, self._influence, self._models = slopes, influence, covariances.ids
         self._x, self._y = np.split(model.columns.positions, [slopes.shape[2]])
         self._n = None if model.pooled else covariances.state.moments.n_effective
@@ -70,4 +84,4 @@ class SandwichSums(DeviationSums):
             u[:, 0] += 1 / self._n[groups, None]
         e *= e if weights is None else e * weights[:, None]
         u *= u
-        return (e @ u.swapaxes(1, 2)).reshape(len(groups), -1)
+        return np.dstack([e @ u.swapaxes(1, 2), e.sum(axis=2)]).reshape(len(groups), -1)

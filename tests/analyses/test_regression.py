@@ -68,6 +68,13 @@ def test_hc1_drops_the_rows_that_the_fit_dropped_for_another_column():
         fit.select(["x", "y"]).regress("y", errors="hc1", source=data)
 
 
+@pytest.mark.parametrize("covariance", ["separate", "pooled"])
+def test_hc1_refuses_rows_whose_values_were_paired_otherwise(iris, by_species, covariance):
+    other = iris.with_columns(pl.col("sepal_length").reverse().over("species"))
+    with pytest.raises(mvn.ReadError, match="residuals of 'sepal_length'"):
+        by_species.regress("sepal_length", covariance=covariance, errors="hc1", source=other)
+
+
 def test_setosa_gives_the_published_values(by_species):
     table = by_species.group("setosa").regress("sepal_length", ["sepal_width", "petal_length"])
     close(table["estimate"], [2.3037382239, 0.6674162116, 0.2834192905])

@@ -74,7 +74,7 @@ def test_adjustment_stays_inside_families_and_skips_nan(families):
     assert np.isnan(found["holm"][::11]).all()
 
 
-@pytest.mark.parametrize("df", [3, 13.9, 14, 21.5, 300, 1e5, 1e12])
+@pytest.mark.parametrize("df", [2, 3, 12, 13, 13.9, 14, 21.5, 300, 1e5, 1e12])
 def test_many_t_tails_are_as_right_as_one(df):
     squares = np.concatenate([[0, np.inf, np.nan], np.geomspace(1e-12, 2000, 2000)])
     found = f_tail(squares, 1, df)["log_p_value"]
@@ -83,6 +83,16 @@ def test_many_t_tails_are_as_right_as_one(df):
     assert np.isnan(found[2])
     expected = [f_tail(x, 1, df)["log_p_value"] for x in squares[3:]]
     np.testing.assert_allclose(found[3:], expected, rtol=1e-13, atol=1e-13)
+
+
+def test_many_t_tails_on_one_degree_of_freedom_are_cauchys():
+    t = np.geomspace(1e-6, 1e3, 2000)
+    close(f_tail(t**2, 1, 1)["p_value"], 2 / np.pi * np.arctan(1 / t), 1e-13)
+
+
+def test_t_tails_of_mixed_degrees_of_freedom_match_scipy():
+    t, df = np.linspace(0, 6, 3000), np.arange(3000) % 40 / 2 + 0.5
+    close(f_tail(t**2, 1, df)["p_value"], 2 * stats.t.sf(t, df), 1e-12)
 
 
 @pytest.mark.parametrize("power", [1, 4, 60])
