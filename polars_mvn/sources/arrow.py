@@ -105,20 +105,39 @@ def require_valid(column: pa.Array, what: str) -> None:
     fixed = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
     try:
         column.validate(full=not fixed)
+        if not fixed:
+            _validate_null_views(column)
     except pa.ArrowException as error:
         raise ReadError(f"Cannot read {what}, whose data is damaged: {error}") from error
+
+
+def _validate_null_views(column: pa.Array) -> None:
+    """Arrow does not check where a null string view points, but Polars follows it."""
+    kind = column.type
+    if isinstance(column, pa.ExtensionArray):
+        _validate_null_views(column.storage)
+    elif pa.types.is_dictionary(kind):
+        _validate_null_views(column.dictionary)
+    elif pa.types.is_struct(kind):
+        for i in range(kind.num_fields):
+            _validate_null_views(column.field(i))
+    elif kind.num_fields and hasattr(column, "values"):
+        _validate_null_views(column.values)
+    elif kind in (pa.string_view(), pa.binary_view()) and column.null_count:
+        buffers = [None, *column.buffers()[1:]]
+        pa.Array.from_buffers(kind, len(column), buffers, offset=column.offset).validate(full=True)
 
 
 def _joined(bundle: list[pa.RecordBatch], origin: str) -> pa.RecordBatch:
     if len(bundle) == 1:
         return bundle[0]
     # Joining unites the dictionaries, which may then outgrow narrow codes.
-    schema = pa.schema(map(_with_wide_codes, bundle[0].schema))
+    schema = pa.schema(map(with_wide_codes, bundle[0].schema))
     with reading(origin, pa.ArrowException):
         return pa.concat_batches([b if b.schema == schema else b.cast(schema) for b in bundle])
 
 
-def _with_wide_codes(field: pa.Field) -> pa.Field:
+def with_wide_codes(field: pa.Field) -> pa.Field:
     kind = field.type
     if not pa.types.is_dictionary(kind) or kind.bit_width >= 32 or field.metadata:
         return field

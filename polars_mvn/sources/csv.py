@@ -1,6 +1,6 @@
 """Reading one CSV file, as `pl.scan_csv` does by default. What that cannot read gets advice."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -58,7 +58,15 @@ class Csv(Layout):
                 "pl.scan_csv(path, has_header=False); if it is the header, pl.scan_csv(path)."
             )
 
-    def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
+    def read(
+        self,
+        parts: range,
+        names: list[str],
+        request: Request,
+        *,
+        threads: bool,
+        coded: Sequence[str] = (),
+    ) -> Batches:
         # Other columns tell a blank line from a row of missing values. As text they cannot fail.
         dtypes = {name: self._dtype(name, names, request) for name in self.dtypes}
         rows = self._scan(schema=dtypes)

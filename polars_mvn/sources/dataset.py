@@ -1,5 +1,6 @@
 """PyArrow datasets as sources. PyArrow scans them, under the rules that hold for paths."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
@@ -11,10 +12,10 @@ import pyarrow.fs as pafs
 
 from polars_mvn.errors import ReadError, listing
 from polars_mvn.sources import int96
-from polars_mvn.sources.arrow import index_columns, polars_schema, stream_pieces
+from polars_mvn.sources.arrow import index_columns, polars_schema, stream_pieces, with_wide_codes
 from polars_mvn.sources.base import Pieces, Request, Source, reading
 from polars_mvn.sources.files import repeated_keys
-from polars_mvn.sources.formats import Parquet
+from polars_mvn.sources.formats import Ipc, Parquet
 from polars_mvn.sources.partitions import partition_of, shared_depth
 from polars_mvn.sources.paths import absolute, parent
 from polars_mvn.sources.stores import File, Local, Remote, Store
@@ -23,18 +24,19 @@ from polars_mvn.sources.table_formats import refuse_tables
 
 class Dataset(Source):
     def __init__(self, dataset: Any) -> None:
-        self.dataset, self.files = dataset, []
+        self.dataset, self.files, self._arrow_files = dataset, [], []
         with reading("the dataset", pa.ArrowException, ValueError):
-            self.schema = polars_schema(
-                dataset.schema, lambda names: dataset.head(1, names).to_batches()
-            )
             self.labels = index_columns(dataset.schema)
             for part in _on_disk(dataset):
                 self.files += (files := _files(part))
                 self.labels |= _partition_keys(part, files)
+                if isinstance(part.format, ds.IpcFileFormat):
+                    self._arrow_files += files
+            self.schema = polars_schema(dataset.schema, self._head)
 
     def pieces(self, request: Request) -> Pieces:
         self._verify()
+        self._validate()
         try:
             with reading("the dataset", pa.ArrowException):
                 scanner = self._prepared(request.names).scanner(
@@ -50,6 +52,18 @@ class Dataset(Source):
             raise
         self._verify()
 
+    def _head(self, names: list[str]) -> list[pa.RecordBatch]:
+        self._validate()
+        return list(self.dataset.head(1, names).to_batches())
+
+    def _validate(self) -> None:
+        """Read Arrow files once beforehand: the scanner filters and casts them unchecked."""
+        for file in self._arrow_files:
+            with file:
+                layout = Ipc(file)
+                deque(layout.columns(layout.schema.names), maxlen=0)
+        self._arrow_files = []
+
     def _verify(self) -> None:
         if self.files:
             self.files[0].store.map(File.verify, self.files)
@@ -61,7 +75,8 @@ class Dataset(Source):
             return dataset
         far = self._far_timestamps(names)
         fields = [far.get(field.name, field) for field in dataset.schema]
-        schema = pa.schema([_widened(f) if f.name in names else f for f in fields])
+        # pandas sizes a category's codes for one file's values, and a later file may have more.
+        schema = pa.schema([with_wide_codes(f) if f.name in names else f for f in fields])
         if schema == dataset.schema:
             return dataset
         try:
@@ -158,10 +173,3 @@ def _partition_keys(dataset: Any, files: list[File]) -> frozenset[str]:
         names = [name for name in files[0].partition if name in dataset.schema.names]
         keys |= repeated_keys(files, names)
     return frozenset(keys)
-
-
-def _widened(field: pa.Field) -> pa.Field:
-    """pandas sizes a category's codes for one file's values, and a later file may have more."""
-    if pa.types.is_dictionary(kind := field.type) and kind.index_type.bit_width < 32:
-        return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
-    return field

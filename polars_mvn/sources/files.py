@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, groupby
 from math import inf
@@ -16,8 +16,8 @@ from polars_mvn.runtime.threads import thread_count
 from polars_mvn.sources.arrow import index_columns, polars_schema, to_chunk
 from polars_mvn.sources.base import Chunk, Pieces, Request, Source, regrouped, shares
 from polars_mvn.sources.csv import Csv
-from polars_mvn.sources.formats import Ipc, Layout, Parquet
-from polars_mvn.sources.partitions import partition_values
+from polars_mvn.sources.formats import TEXT, Ipc, Layout, Parquet
+from polars_mvn.sources.partitions import partition_values, repeats_folder
 from polars_mvn.sources.paths import ARROW_SUFFIXES, is_csv
 from polars_mvn.sources.stores import File
 from polars_mvn.state.selection import require_distinct
@@ -48,6 +48,7 @@ class Files(Source):
 
     Attributes:
         repeated: columns in the files that only repeat their folders' partition keys.
+        few_values: whether to read a text key as codes. One row group answers for all of its size.
     """
 
     spans: list[Span]
@@ -55,6 +56,7 @@ class Files(Source):
     labels: frozenset[str]
     expected_rows: int | None
     repeated: frozenset[str] = frozenset()
+    few_values: dict[tuple[str, int], bool] = field(default_factory=dict)
 
     @classmethod
     def of(cls, files: list[File]) -> Files:
@@ -190,30 +192,39 @@ class Files(Source):
                     # An old footer would lead anywhere in a new file.
                     file.verify()
                 layout = span.layout or _open(file, load=file.size < LOADED_FILE)
-                if layout.exact and not any(layout.parts):
+                if not any(layout.parts):
                     continue
                 if checked != (checked := (layout.schema, span.partition.keys(), request.sampled)):
                     inside = self._check(layout, span, request)
+                    watched = self._watched(layout, request)
+                    keys = request.coded.intersection(inside)
+                    texts = [name for name in keys if layout.schema.field(name).type in TEXT]
                 outside = [name for name in request.columns if name not in inside]
                 parts = span.parts or range(len(layout.parts))
-                if self.repeated and request.exhaustive:
-                    self._check_repeated(layout, parts, request)
-                with closing(layout.read(parts, inside, request, threads=threads)) as batches:
+                coded = [name for name in texts if self._has_few_values(layout, name, parts[0])]
+                batches = layout.read(
+                    parts, inside + watched, request, threads=threads, coded=coded
+                )
+                with closing(batches):
                     for batch in batches:
+                        if watched:
+                            batch = _without_keys(batch, watched, file)
                         for name in outside:
-                            coded = name in request.coded
-                            column = _constant(span.partition[name], len(batch), coded=coded)
+                            column = _constant(
+                                span.partition[name], len(batch), name in request.coded
+                            )
                             batch = batch.append_column(name, column)
                         yield batch, file.path
 
-    def _check_repeated(self, layout: Layout, parts: range, request: Request) -> None:
-        for name in self.repeated.difference(request.columns):
-            held = self.schema[name].is_numeric() and name in layout.schema.names
-            if held and not layout.repeats_folder(name, parts):
-                raise InputError(
-                    f"{name!r} is a partition key in the first file, but {layout.file.path} holds "
-                    "other values in it than its folder's. Name the columns to fit with columns=."
-                )
+    def _has_few_values(self, layout: Layout, name: str, part: int) -> bool:
+        if (key := (name, layout.parts[part].bit_length())) not in self.few_values:
+            self.few_values[key] = layout.has_few_values(name, part)
+        return self.few_values[key]
+
+    def _watched(self, layout: Layout, request: Request) -> list[str]:
+        """The columns that would be measurements if they did more than repeat their folders."""
+        unread = self.repeated.difference(request.names) if request.exhaustive else ()
+        return [k for k in unread if self.schema[k].is_numeric() and k in layout.schema.names]
 
     def _check(self, layout: Layout, span: Span, request: Request) -> list[str]:
         """The requested columns that the file itself holds."""
@@ -229,12 +240,12 @@ class Files(Source):
                 f"{layout.file.path} has the columns {listing(sorted(extra))}, which the first "
                 "file lacks. Name the ones to fit with columns=."
             )
-        for field in layout.schema if request.exhaustive else ():
-            known = self.schema[field.name]
-            numeric = pa.types.is_floating(field.type) or pa.types.is_integer(field.type)
+        for column in layout.schema if request.exhaustive else ():
+            known = self.schema[column.name]
+            numeric = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
             if numeric and not known.is_numeric():
                 raise InputTypeError(
-                    f"The column {field.name!r} holds numbers in {layout.file.path}, and is "
+                    f"The column {column.name!r} holds numbers in {layout.file.path}, and is "
                     f"{known} in the first file. Name the columns to fit with columns=."
                 )
         return [name for name in request.names if name in present]
@@ -262,14 +273,36 @@ def _require_one_kind(files: list[File]) -> None:
 
 def repeated_keys(files: list[File], names: list[str]) -> frozenset[str]:
     """Those of `names` that repeat their folder's value, in the first file that has rows."""
+    keys = set(names)
     for file in files if names else ():
         with file:
-            if any((layout := _open(file)).parts):
-                parts, held = range(len(layout.parts)), layout.schema.names
-                return frozenset(
-                    k for k in names if k not in held or layout.repeats_folder(k, parts)
-                )
-    return frozenset(names)
+            if not any((layout := _open(file)).parts):
+                continue
+            # Not from Parquet's statistics: if they are damaged, PyArrow aborts the process.
+            for name in keys.intersection(layout.schema.names):
+                with closing(layout.columns([name])) as batches:
+                    if not all(_repeats_folder(batch, name, file) for batch in batches):
+                        keys.remove(name)
+            break
+    return frozenset(keys)
+
+
+def _repeats_folder(batch: pa.RecordBatch, name: str, file: File) -> bool:
+    if not len(column := batch[name]) or column.type.num_fields:
+        return not len(column)
+    # A column is constant if it equals itself, moved by one row.
+    constant = column[1:].equals(column[:-1])
+    return constant and repeats_folder(column[0].as_py(), file.partition.get(name))
+
+
+def _without_keys(batch: pa.RecordBatch, names: list[str], file: File) -> pa.RecordBatch:
+    for name in names:
+        if not _repeats_folder(batch, name, file):
+            raise InputError(
+                f"{name!r} is a partition key in the first file, but {file.path} holds other "
+                "values in it than its folder's. Name the columns to fit with columns=."
+            )
+    return batch.drop_columns(names)
 
 
 def _rows(span: Span) -> int:
@@ -292,7 +325,7 @@ def _split(span: Span, rows: int) -> Iterator[Span]:
             start, held = stop, 0
 
 
-def _constant(value: pa.Scalar, rows: int, *, coded: bool) -> pa.Array:
+def _constant(value: pa.Scalar, rows: int, coded: bool) -> pa.Array:
     if not coded or not value.is_valid or not pa.types.is_large_string(value.type):
         return pa.repeat(value, rows)
     return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), pa.repeat(value, 1))

@@ -1,8 +1,8 @@
 """Reading one Parquet or Arrow file, in parts and in bounded memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
@@ -12,14 +12,14 @@ from polars_mvn.errors import ReadError
 from polars_mvn.sources.arrow import require_valid
 from polars_mvn.sources.base import Request, even_step
 from polars_mvn.sources.int96 import exact, int96_columns
-from polars_mvn.sources.partitions import repeats_folder
 from polars_mvn.sources.stores import File
 
 type Batches = Generator[pa.RecordBatch]
 # What the columns read ahead: in all, and each. Without a buffer PyArrow loads whole column chunks.
 LOCAL_BUFFERS, REMOTE_BUFFERS = (16 << 20, 1 << 16), (64 << 20, 8 << 20)
-# In compressed bytes. PyArrow hashes every entry of every row group's dictionary.
-SMALL_DICTIONARY = 1 << 17
+# In bytes. PyArrow hashes every entry of every row group's dictionary.
+SMALL_DICTIONARY = 1 << 18
+SAMPLE_ROWS = 1 << 12
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -36,27 +36,28 @@ class Layout(ABC):
     exact: bool = False
 
     @abstractmethod
-    def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
-        """The columns `names` of some parts, validated as far as their format needs."""
+    def read(
+        self,
+        parts: range,
+        names: list[str],
+        request: Request,
+        *,
+        threads: bool,
+        coded: Sequence[str] = (),
+    ) -> Batches:
+        """The columns `names` of some parts, validated as far as their format needs.
 
-    def columns(self, names: list[str], parts: range | None = None) -> Batches:
+        Those that are `coded` come as dictionaries.
+        """
+
+    def has_few_values(self, name: str, part: int) -> bool:
+        """Whether a text column has so few values that reading it as codes is the faster way."""
+        return False
+
+    def columns(self, names: list[str]) -> Batches:
         """Some columns as they are stored, a few rows at a time."""
-        parts = range(len(self.parts)) if parts is None else parts
+        parts = range(len(self.parts))
         return self.read(parts, names, Request(tuple(names), 1 << 16), threads=False)
-
-    def repeats_folder(self, name: str, parts: range) -> bool:
-        """Whether the column `name` only repeats the partition key of that name."""
-        with closing(self._extremes(name, parts)) as values:
-            return repeats_folder(values, self.file.partition.get(name))
-
-    def _extremes(self, name: str, parts: range) -> Generator[object]:
-        """Values of a column, among them its least and greatest."""
-        with closing(self.columns([name], parts)) as batches:
-            for batch in batches:
-                if not len(batch):
-                    continue
-                column = batch.column(0)
-                yield from [column] if column.type.num_fields else column.unique()[:2].to_pylist()
 
 
 class Parquet(Layout):
@@ -74,14 +75,21 @@ class Parquet(Layout):
             raise _damaged(file, "the row counts in its footer disagree")
         self._loaded = reader if load else None
 
-    def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
+    def read(
+        self,
+        parts: range,
+        names: list[str],
+        request: Request,
+        *,
+        threads: bool,
+        coded: Sequence[str] = (),
+    ) -> Batches:
         others = [name for name in names if name not in request.measured]
-        coded = [name for name in others if name in request.coded and self._is_coded(name, parts)]
         left = sum(self.parts[i] for i in parts)
         step = even_step(left, request.rows)
         with ExitStack() as stack:
             if (reader := self._loaded) is None or coded:
-                reader = self._reader(stack, parts, names, read_dictionary=coded)
+                reader = self._reader(stack, parts, names, read_dictionary=list(coded))
             batches = reader.iter_batches(step, list(parts), names, use_threads=threads)
             if stamps := int96_columns(self.metadata, self.schema, others):
                 fine = self._reader(stack, parts, stamps, unit="ns")
@@ -130,25 +138,17 @@ class Parquet(Layout):
             ahead = ahead.slice(len(batch))
             yield batch
 
-    def _is_coded(self, name: str, parts: range) -> bool:
-        """Whether a text column has so few values that reading it as codes is the faster way."""
-        if not parts or self.schema.field(name).type not in TEXT:
-            return False
-        group = self.metadata.row_group(parts[0])
-        chunk = group.column(self.metadata.schema.names.index(name))
-        size = chunk.data_page_offset - (chunk.dictionary_page_offset or 0)
-        return bool(chunk.has_dictionary_page and size < min(group.num_rows, SMALL_DICTIONARY))
-
-    def _extremes(self, name: str, parts: range) -> Generator[object]:
-        kind = self.schema.field(name).type
-        plain = pa.types.is_integer(kind) or pa.types.is_float64(kind) or kind in TEXT
-        for i in parts:
-            group = self.metadata.row_group(i)
-            known = plain and group.column(self.metadata.schema.names.index(name)).statistics
-            if known and known.has_min_max and not known.null_count:
-                yield from (known.min, known.max)
-            else:
-                yield from super()._extremes(name, range(i, i + 1))
+    def has_few_values(self, name: str, part: int) -> bool:
+        # The footer would tell, but PyArrow aborts the process on a damaged column's entry.
+        with ExitStack() as stack:
+            reader = self._reader(stack, range(part, part + 1), [name], read_dictionary=[name])
+            batches = reader.iter_batches(SAMPLE_ROWS, [part], [name], use_threads=False)
+            if (batch := next(batches, None)) is None:
+                return False
+        values = batch[name].dictionary
+        # Values that these rows do not use came from a dictionary page, and so are all there are.
+        whole = 4 * len(values) <= len(batch) or len(values) > len(batch[name].indices.unique())
+        return bool(whole and values.nbytes < min(2 * self.parts[part], SMALL_DICTIONARY))
 
 
 def _parquet(source: Any, *, unit: str = "us", pre_buffer: bool = False, **options: Any) -> Any:
@@ -171,7 +171,15 @@ class Ipc(Layout):
             self.schema, count = reader.schema, reader.num_record_batches if self.seekable else 1
         self.parts = [file.size // (8 * max(len(self.schema) * count, 1)) + 1] * count
 
-    def read(self, parts: range, names: list[str], request: Request, *, threads: bool) -> Batches:
+    def read(
+        self,
+        parts: range,
+        names: list[str],
+        request: Request,
+        *,
+        threads: bool,
+        coded: Sequence[str] = (),
+    ) -> Batches:
         fields = [self.schema.get_field_index(name) for name in names]
         # PyArrow reads a batch in one go, unless it is told to choose fields.
         options = pa.ipc.IpcReadOptions(
@@ -185,7 +193,6 @@ class Ipc(Layout):
                 batch.validate()
                 for name in names:
                     require_valid(batch[name], f"the column {name!r} in {self.file.path}")
-                    _validate_null_views(batch[name])
                 yield batch.select(names)
 
     def _whole(self, reader: pa.RecordBatchReader, handle: pa.NativeFile) -> Batches:
@@ -205,23 +212,6 @@ class Ipc(Layout):
     ) -> pa.RecordBatchReader:
         handle.seek(0)
         return (pa.ipc.open_file if self.seekable else pa.ipc.open_stream)(handle, options=options)
-
-
-def _validate_null_views(column: pa.Array) -> None:
-    """Arrow does not check where a null string view points, but Polars follows it."""
-    kind = column.type
-    if isinstance(column, pa.ExtensionArray):
-        _validate_null_views(column.storage)
-    elif pa.types.is_dictionary(kind):
-        _validate_null_views(column.dictionary)
-    elif pa.types.is_struct(kind):
-        for i in range(kind.num_fields):
-            _validate_null_views(column.field(i))
-    elif kind.num_fields and hasattr(column, "values"):
-        _validate_null_views(column.values)
-    elif kind in (pa.string_view(), pa.binary_view()) and column.null_count:
-        buffers = [None, *column.buffers()[1:]]
-        pa.Array.from_buffers(kind, len(column), buffers, offset=column.offset).validate(full=True)
 
 
 def _damaged(file: File, fault: str) -> ReadError:

@@ -36,15 +36,11 @@ def partition_values(partitions: Sequence[Partition]) -> pl.DataFrame:
     return frame_of(names, map(_typed, texts))
 
 
-def repeats_folder(values: Iterable[object], text: str | None) -> bool:
-    """Whether a file's own column, with these `values`, only repeats its folder's `text`.
+def repeats_folder(value: object, text: str | None) -> bool:
+    """Whether a `value` in a file's own column only repeats its folder's `text`.
 
     Polars writes partition keys into the files too. Any other such column is the file's own data.
     """
-    return all(_spells(text, value) for value in values)
-
-
-def _spells(text: str | None, value: object) -> bool:
     if text is None or value is None:
         return value is None and text in (None, SQL_NULL)
     with suppress(ValueError, TypeError):

@@ -163,7 +163,7 @@ def _partitioned(
             name
             for name in inside
             if all(
-                repeats_folder([row[name]], partitions[row[PATH_COLUMN]].get(name)) for row in rows
+                repeats_folder(row[name], partitions[row[PATH_COLUMN]].get(name)) for row in rows
             )
         }
     keys = [pl.col(PATH_COLUMN).replace_strict(paths, values[name]).alias(name) for name in outside]

@@ -236,5 +236,7 @@ class File:
                 f"Reading {self.path} needs more memory than there is, unless the file is damaged: "
                 f"{error}"
             ) from error
-        if isinstance(error, OSError | UnicodeError | JSONDecodeError | pa.ArrowException):
+        if isinstance(
+            error, OSError | UnicodeError | JSONDecodeError | OverflowError | pa.ArrowException
+        ):
             raise ReadError(f"Cannot read {self.path}: {error}") from error

@@ -59,8 +59,10 @@ def originals():
 
 def mutated(contents, rng):
     damaged = bytearray(contents)
+    # Half of the copies are damaged near the end, where the footer is.
+    start = rng.choice([0, len(damaged) // 2])
     for _ in range(rng.integers(1, 4)):
-        at, kind = int(rng.integers(len(damaged) - 4)), rng.random()
+        at, kind = int(rng.integers(start, len(damaged) - 4)), rng.random()
         if kind < 0.4:
             damaged[at] ^= 1 << int(rng.integers(8))
         elif kind < 0.6:

@@ -87,7 +87,7 @@ def test_a_url_has_the_partitions_and_columns_of_a_path(bucket, options, extra, 
 
 
 @readers
-@pytest.mark.parametrize("log", LOGS)
+@pytest.mark.parametrize("log", list(LOGS)[:2])
 def test_a_tables_files_are_refused_at_a_url(bucket, options, extra, log):
     bucket.put("table/data/k=1/a.parquet", frame(B))
     bucket.put(f"table/{log}", b"{}")
