@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.analyses.arguments import Contrast, Vector, contrasted, vector
-from polars_mvn.arrays import Array, diagonal
-from polars_mvn.core.status import Status, answered, flag
 from polars_mvn.errors import InputError, check_choice, check_probability, listing
 from polars_mvn.formulas import hotelling
+from polars_mvn.formulas.missing_bias import Shifts
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.frames import Field, long_frame, result_frame, text
 from polars_mvn.state.refusals import require_group
@@ -25,11 +24,17 @@ def one_sample(
     state.require_scatter("Hotelling's one-sample test")
     state = contrasted(state, contrast)
     null, moments = vector(state, mu, "mu"), state.moments
-    fields = blockwise(
-        lambda rows: hotelling.one_sample(moments.take(rows), null[rows]), len(state), moments.width
-    )
-    require_group("Hotelling's T²", state, fields["status"])
-    return result_frame(state.keys, {"n": moments.n, "method": method, **fields})
+    shifts = Shifts.of(moments)
+    moved = shifts.counted if shifts else None
+
+    def work(rows: slice) -> hotelling.HotellingTest:
+        return hotelling.one_sample(
+            moments.take(rows), null[rows], None if moved is None else moved[rows]
+        )
+
+    test = blockwise(work, len(state), moments.width)
+    require_group("Hotelling's T²", state, test.status)
+    return result_frame(state.keys, {"method": method, "n": moments.n, **test.columns()})
 
 
 def paired(state: State, first: Selection, second: Selection, mu: Vector) -> pl.DataFrame:
@@ -53,31 +58,18 @@ def mean_intervals(
     state = contrasted(state, contrast)
     moments, p = state.moments, len(state.columns)
     alpha = (1 - level) / (p if method == "bonferroni" else 1)
-    critical = np.sqrt(
-        hotelling.t2_critical(alpha, p if method == "simultaneous" else 1, moments.n - 1)
-    )
+    simultaneous, moved = method == "simultaneous", Shifts.of(moments).counted
+    critical = np.sqrt(hotelling.t2_critical(alpha, p if simultaneous else 1, moments.dof))
 
-    def work(rows: slice) -> dict[str, Array]:
-        part = moments.take(rows)
-        squares = diagonal(part.scatter)
-        error = np.sqrt(squares / (part.n * (part.n - 1.0))[:, None])
-        whole = np.maximum(
-            part.usable(2), part.own_scatter.factor().status if method == "simultaneous" else 0
-        )
-        status = np.maximum(whole[:, None], flag(squares <= part.noise, Status.SINGULAR))
-        half = critical[rows, None] * error
-        return answered(
-            status,
-            estimate=part.mean,
-            std_error=error,
-            lower=part.mean - half,
-            upper=part.mean + half,
+    def work(rows: slice) -> hotelling.MeanIntervals:
+        return hotelling.mean_intervals(
+            moments.take(rows), critical[rows], moved[rows], simultaneous=simultaneous
         )
 
-    fields = blockwise(work, len(state), moments.width)
-    require_group("intervals", state, fields["status"])
-    labels: dict[str, Field] = {"variable": text(state.columns), "n": moments.n, "method": method}
-    return long_frame(state.keys, labels | fields, groups=len(state), each=p)
+    intervals = blockwise(work, len(state), moments.width)
+    require_group("intervals", state, intervals.status)
+    labels: dict[str, Field] = {"variable": text(state.columns), "method": method, "n": moments.n}
+    return long_frame(state.keys, labels | intervals.columns(), groups=len(state), each=p)
 
 
 def _listed(state: State, selection: Selection, option: str) -> list[str]:

@@ -15,7 +15,7 @@ from polars_mvn.state.keys import Group, rows_of
 from polars_mvn.state.refusals import require_any
 from polars_mvn.state.strata import Strata
 
-type PairCovariance = Literal["pooled", "pooled_all", "separate"]
+type PairCovariance = Literal["auto", "pooled", "pooled_all", "separate"]
 # The result's columns, and the arrays that it is built from.
 BYTES_PER_PAIR = 400
 
@@ -86,14 +86,17 @@ class Pairs:
         moments = self.strata.state.moments
         return moments.take_or_empty(self.a[rows]), moments.take_or_empty(self.b[rows])
 
-    def check(self, covariance: PairCovariance) -> None:
-        """Refuse a covariance that the fit cannot give, and groups that may share rows."""
+    def check(self, covariance: PairCovariance) -> PairCovariance:
+        """The covariance to use. Refuse one that the fit lacks, and groups that may share rows."""
         check_choice("covariance", covariance, PairCovariance)
+        if covariance == "auto" and self.strata.state.moments.pooled_only:
+            covariance = "pooled_all"
         if covariance != "pooled_all":
             self.strata.state.require_scatter(
                 f"covariance={covariance!r}", "Pass covariance='pooled_all'"
             )
         self.strata.require_independent(self.groups)
+        return covariance
 
     @property
     def groups(self) -> Ints:

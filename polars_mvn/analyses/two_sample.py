@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import polars as pl
 
 from polars_mvn.analyses.arguments import covariates_first
 from polars_mvn.analyses.pairs import PairCovariance, Pairs
-from polars_mvn.arrays import Array
+from polars_mvn.analyses.separate import methods, needs_own_covariances
+from polars_mvn.arrays import Bools
 from polars_mvn.formulas import hotelling
+from polars_mvn.formulas.missing_bias import Shifts
 from polars_mvn.formulas.multiplicity import Adjust, adjusted, check_adjust
 from polars_mvn.runtime.blocks import blockwise
-from polars_mvn.state.frames import result_frame
+from polars_mvn.state.frames import Field, result_frame
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
@@ -29,25 +32,31 @@ def compare(
         check_adjust(adjust)
     state, q = covariates_first(state, covariates)
     pairs = choose(strata := Strata.of(state, within))
-    pairs.check(covariance)
+    covariance = pairs.check(covariance)
     pooled = strata.pooled_factor if covariance == "pooled_all" else None
+    shifts = Shifts.of(state.moments)
+    shifted = bool(shifts)
 
-    def work(rows: slice) -> dict[str, Array]:
-        if pooled is None:
-            return hotelling.two_sample(
-                *pairs.sides(rows), pooled=covariance == "pooled", covariates=q
-            )
+    def work(rows: slice) -> tuple[hotelling.HotellingTest, Bools]:
+        a, b = pairs.sides(rows)
+        moved = shifts.between(pairs.a[rows], pairs.b[rows]) if shifted else None
+        if covariance != "pooled_all":
+            return hotelling.two_sample(a, b, covariance, q, moved)
+        assert pooled is not None
         at = pairs.stratum[rows if len(strata) > 1 else slice(1)]
-        return hotelling.pooled_two_sample(
-            *pairs.sides(rows), pooled.take(at), strata.pooled.dof[at], q
-        )
+        test = hotelling.pooled_two_sample(a, b, pooled.take(at), strata.pooled.dof[at], q)
+        if moved is not None:
+            test = test.failing(
+                hotelling.bias(a, b, strata.pooled.take(pairs.stratum[rows]), q, moved)
+            )
+        return test, np.zeros(len(a), bool)
 
-    fields = blockwise(work, len(pairs), 2 * state.moments.width)
-    status = fields.pop("status")
-    pairs.require("Hotelling's T²", status, whole_stratum=pooled is not None)
+    test, separate = blockwise(work, len(pairs), 2 * state.moments.width)
+    what = "Hotelling's T²" + needs_own_covariances(separate, test.status)
+    pairs.require(what, test.status, whole_stratum=pooled is not None)
+    method = methods(separate) if covariance == "auto" else covariance
+    fields: dict[str, Field] = {"method": method, **pairs.counts, **test.columns()}
     if adjust is not None:
-        d2 = fields.pop("d2")
-        fields |= {"p_adjusted": adjusted(fields["p_value"], pairs.stratum, adjust), "d2": d2}
-    return result_frame(
-        pairs.keys, {**pairs.counts, "method": covariance, **fields, "status": status}
-    )
+        status = fields.pop("status")
+        fields |= {"p_adjusted": adjusted(test.p_value, pairs.stratum, adjust), "status": status}
+    return result_frame(pairs.keys, fields)

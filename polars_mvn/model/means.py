@@ -4,13 +4,15 @@ from functools import partial
 
 import polars as pl
 
-from polars_mvn.analyses import differences, manova, one_sample, two_sample
+from polars_mvn.analyses import differences, manova, one_sample, repeated_measures, two_sample
 from polars_mvn.analyses.arguments import Contrast, Vector
 from polars_mvn.analyses.differences import Covariates, DifferenceCovariance, Ratios
 from polars_mvn.analyses.hypotheses import SsType
 from polars_mvn.analyses.one_sample import IntervalMethod
 from polars_mvn.analyses.pairs import PairCovariance, Pairs
+from polars_mvn.formulas.manova import Roy
 from polars_mvn.formulas.multiplicity import Adjust
+from polars_mvn.formulas.unequal_covariances import ErrorCovariance
 from polars_mvn.model.base import Grouped
 from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.state.keys import Group
@@ -46,7 +48,7 @@ class Means(Grouped):
         self,
         a: Group,
         b: Group,
-        covariance: PairCovariance = "pooled",
+        covariance: PairCovariance = "auto",
         *,
         covariates: Selection | None = None,
         within: Selection | None = None,
@@ -54,7 +56,9 @@ class Means(Grouped):
         """H₀: groups `a` and `b` have the same mean.
 
         "pooled" pools those two groups, "pooled_all" every group, and "separate" assumes no common
-        covariance (Krishnamoorthy and Yu). `covariates` are fitted columns to adjust for.
+        covariance (Krishnamoorthy and Yu). "auto" pools the two unless their covariances would
+        upset that test, and `method` says which it used. `covariates` are fitted columns to adjust
+        for.
 
         >>> by_species.hotelling_two_sample("versicolor", "virginica")["t2"].round(2).item()
         355.47
@@ -67,7 +71,7 @@ class Means(Grouped):
     def hotelling_pairwise(
         self,
         reference: Group = None,
-        covariance: PairCovariance = "pooled",
+        covariance: PairCovariance = "auto",
         adjust: Adjust = "holm",
         *,
         covariates: Selection | None = None,
@@ -143,6 +147,8 @@ class Means(Grouped):
         formula: str | None = None,
         ss_type: SsType = 2,
         *,
+        covariance: ErrorCovariance = "auto",
+        roy: Roy = "auto",
         contrast: Contrast | None = None,
         covariates: Selection | None = None,
         within: Selection | None = None,
@@ -151,13 +157,20 @@ class Means(Grouped):
 
         Without a `formula` over the keys, such as "a * b", the groups are one factor. Type 3
         uses sum-to-zero coding. `covariates` are fitted columns that enter ahead of the factors.
-        A `contrast` replaces the other columns, and adds an `intercept` term. Roy's p-value is a
-        lower bound. `effect_size` is partial η².
+        A `contrast` replaces the other columns, and adds an `intercept` term. `effect_size` is
+        partial η².
+
+        "pooled" assumes one covariance for all groups, and "separate" lets each have its own.
+        "auto" pools unless that would upset a term's tests, and `method` says which it used.
+        Roy's p-value is exact with one root, and otherwise Johnstone's approximation;
+        `roy="bound"` gives the lower bound that R prints.
 
         >>> by_species.manova()["statistic"].round(4).to_list()
         [1.1919, 0.0234, 32.4773, 32.1919]
         """
-        return manova.manova(self._state, formula, ss_type, contrast, covariates, within)
+        return manova.manova(
+            self._state, formula, ss_type, covariance, roy, contrast, covariates, within
+        )
 
     @carrying_fit
     def repeated_measures(
@@ -165,6 +178,7 @@ class Means(Grouped):
         formula: str | None = None,
         ss_type: SsType = 2,
         *,
+        covariance: ErrorCovariance = "auto",
         contrast: Contrast | None = None,
         within: Selection | None = None,
     ) -> pl.DataFrame:
@@ -172,8 +186,11 @@ class Means(Grouped):
 
         `intercept` is that factor's own effect, and each other term its interaction with it. Each
         comes uncorrected, and with Greenhouse–Geisser's and Huynh–Feldt's degrees of freedom.
+        `covariance` is as in `manova`, and the column of that name says which was used.
 
         >>> by_species.repeated_measures()["method"].to_list()[:3]
         ['uncorrected', 'greenhouse_geisser', 'huynh_feldt']
         """
-        return manova.repeated_measures(self._state, formula, ss_type, contrast, within)
+        return repeated_measures.repeated_measures(
+            self._state, formula, ss_type, covariance, contrast, within
+        )

@@ -1,8 +1,9 @@
 """Scalar functions over rows of statistics. They take whole rows as structs, a vector at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from inspect import signature
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,23 +11,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polars_mvn.analyses import estimates
-from polars_mvn.arrays import Array, Floats
+from polars_mvn.analyses.separate import methods
+from polars_mvn.arrays import Floats
 from polars_mvn.core.linalg import factorise
 from polars_mvn.core.validity import covariance_fault
 from polars_mvn.errors import InputError, InputTypeError, check_choice
 from polars_mvn.formulas import hotelling, likelihood
+from polars_mvn.formulas.missing_bias import Shifts
+from polars_mvn.formulas.unequal_covariances import ErrorCovariance
 from polars_mvn.sources.arrow import polars_schema
-from polars_mvn.state.frames import result_frame, stored_name
+from polars_mvn.state.frames import Field, result_frame, stored_name
 from polars_mvn.state.keys import frame_of
 from polars_mvn.state.state import State
 from polars_mvn.state.stored import read_rows, read_values
 
-type Fields = dict[str, Array]
+type Fields = Mapping[str, Field]
 type Vector = pa.ChunkedArray
 FUNCTIONS: dict[str, tuple[Callable[..., pa.Array], str]] = {}
 TEST = (
     "STRUCT(t2 DOUBLE, f DOUBLE, df1 DOUBLE, df2 DOUBLE, "
-    "p_value DOUBLE, log_p_value DOUBLE, d2 DOUBLE, status VARCHAR)"
+    "p_value DOUBLE, log_p_value DOUBLE, d2 DOUBLE, method VARCHAR, status VARCHAR)"
 )
 
 
@@ -85,23 +89,33 @@ def mvn_log_likelihood(
 @_returning(TEST)
 def mvn_hotelling_one_sample(row: Vector, mu: Vector) -> Fields:
     moments = _state(row).moments
-    return hotelling.one_sample(moments, _numbers(mu, "mu", moments.p))
+    test = hotelling.one_sample(moments, _numbers(mu, "mu", moments.p), Shifts.of(moments).counted)
+    return _test_fields(test, "one_sample")
 
 
 @_returning(TEST)
 def mvn_hotelling_two_sample(a: Vector, b: Vector, covariance: Vector | None = None) -> Fields:
     first, second = _state(a), _state(b)
-    kind, *others = ["pooled"] if covariance is None else covariance.unique().to_pylist()
-    check_choice("covariance", (kind, *others) if others else kind, ("pooled", "separate"))
+    kinds: list[Any] = ["auto"] if covariance is None else covariance.unique().to_pylist()
+    kind, *others = kinds
+    check_choice("covariance", (kind, *others) if others else kind, ErrorCovariance)
     for key in set(first.windowed) & set(second.windowed):
         if not first.keys[key].equals(second.keys[key]):
             raise InputError(
                 f"Rolling windows over {key!r} share rows, so they cannot be tested against each "
                 "other."
             )
-    return hotelling.two_sample(
-        first.moments, second.select(first.columns).moments, pooled=kind == "pooled"
-    )
+    left, right = first.moments, second.select(first.columns).moments
+    ours, theirs = Shifts.of(left), Shifts.of(right)
+    moved = np.where(ours.significant | theirs.significant, ours.size - theirs.size, 0)
+    test, separate = hotelling.two_sample(left, right, kind, moved=moved if moved.any() else None)
+    return _test_fields(test, methods(separate))
+
+
+def _test_fields(test: hotelling.HotellingTest, method: Field) -> Fields:
+    """In the order of `TEST`."""
+    numbers = ("t2", "f", "df1", "df2", "p_value", "log_p_value", "d2")
+    return {**{name: vars(test)[name] for name in numbers}, "method": method, "status": test.status}
 
 
 def _given(argument: Vector) -> Vector:

@@ -112,7 +112,8 @@ class Strata:
             d = (moments.mean - moments.mean[anchor]) + (
                 moments.residual - moments.residual[anchor]
             )
-            d -= (self.sum(d * moments.n[:, None]) / self.n[:, None])[self.ids]
+            n = moments.n_effective[:, None]
+            d -= (self.sum(d * n) / self.sum(n))[self.ids]
         d[~self.occupied] = 0
         return d
 
@@ -124,7 +125,7 @@ class Strata:
         p, sizes = deviations.shape[1], np.bincount(self.ids, minlength=len(self))
         root = np.zeros((len(self), min(sizes.max(initial=1), p), p))
         with np.errstate(all="ignore"):
-            scaled = deviations * np.sqrt(self.state.moments.n)[:, None]
+            scaled = deviations * np.sqrt(self.state.moments.n_effective)[:, None]
         for owners, members in by_length(np.argsort(self.ids, kind="stable"), sizes):
             rows = scaled[members]
             if (broken := ~np.isfinite(rows).all(axis=(1, 2))).any():

@@ -22,7 +22,7 @@ def test_one_sample_contrast_and_paired_match_r(species):
 
 
 def test_two_sample_matches_r(species):
-    pairs = species.hotelling_pairwise()
+    pairs = species.hotelling_pairwise(covariance="pooled")
     assert pairs.select("group_a", "group_b", "n").rows() == [
         ("Adelie", "Chinstrap", 219),
         ("Adelie", "Gentoo", 274),
@@ -152,9 +152,9 @@ def test_sizes_under_the_null():
     assert_rate(missed.to_series())
 
 
-def test_only_separate_keeps_its_size_under_unequal_covariances():
+def test_separate_keeps_its_size_under_unequal_covariances():
     fit = experiments(2, 20_000, [15, 60], 3, [3, 1]).mvn.fit(group_by=["e", "g"])
-    assert (fit.hotelling_two_sample(0, 1, within="e")["p_value"] < 0.05).mean() > 0.3
+    assert (fit.hotelling_two_sample(0, 1, "pooled", within="e")["p_value"] < 0.05).mean() > 0.3
     for covariates in (None, "z"):
         assert_rate(
             fit.hotelling_two_sample(0, 1, "separate", covariates=covariates, within="e")["p_value"]

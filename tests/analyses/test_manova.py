@@ -53,7 +53,7 @@ def test_one_way_matches_r_and_published_values(species, by_species):
 @pytest.mark.parametrize("formula", R["manova"])
 @pytest.mark.parametrize("ss_type", [1, 2, 3])
 def test_unbalanced_designs_match_r(sexed, formula, ss_type):
-    found = sexed.manova(formula, ss_type)
+    found = sexed.manova(formula, ss_type, covariance="pooled")
     assert_matches(found, R["manova"][formula][ss_type - 1])
     assert set(found["ss_type"]) == {ss_type}
 
@@ -61,15 +61,16 @@ def test_unbalanced_designs_match_r(sexed, formula, ss_type):
 @pytest.mark.parametrize("ss_type", [1, 2, 3])
 def test_covariates_match_r(sexed, ss_type):
     assert_matches(
-        sexed.manova("species * sex", ss_type, covariates=SIZE[2:]), R["mancova"][ss_type - 1]
+        sexed.manova("species * sex", ss_type, covariance="pooled", covariates=SIZE[2:]),
+        R["mancova"][ss_type - 1],
     )
 
 
 def test_empty_cells(sexed):
-    found = sexed.manova("species * island + sex", 1)
+    found = sexed.manova("species * island + sex", 1, covariance="pooled")
     assert_matches(found.filter(status="ok"), R["empty_cells"])
     assert set(found.filter(term="species:island")["status"]) == {"not_identified"}
-    assert_matches(sexed.manova("species + island"), R["empty_cells_additive"])
+    assert_matches(sexed.manova("species + island", covariance="pooled"), R["empty_cells_additive"])
     third = sexed.manova("species * island + sex", 3)
     assert set(third.filter(status="ok")["term"]) == {"sex"}
 
@@ -77,7 +78,7 @@ def test_empty_cells(sexed):
 def test_profile_analysis_matches_r(days):
     contrast = np.diff(np.eye(4), axis=0)
     for ss_type, expected in enumerate([R["profile_sequential"], *R["profile"]], 1):
-        found = days.manova("origin * late", ss_type, contrast=contrast)
+        found = days.manova("origin * late", ss_type, covariance="pooled", contrast=contrast)
         assert found["term"][0] == "intercept"
         close(found[TEST], np.concatenate(list(expected.values())), 1e-8)
     alone = days.rollup()
@@ -85,7 +86,10 @@ def test_profile_analysis_matches_r(days):
 
 
 def test_repeated_measures_and_mauchly_match_r(days):
-    found, corrected = days.repeated_measures("origin * late", 3), np.array(R["corrected"])
+    found, corrected = (
+        days.repeated_measures("origin * late", 3, covariance="pooled"),
+        np.array(R["corrected"]),
+    )
     close(found.filter(method="uncorrected")[["f", "p_value"]], R["univariate"], 1e-8)
     close(found.filter(method="greenhouse_geisser")[["epsilon", "p_value"]], corrected[:, :2], 1e-8)
     close(found.filter(method="huynh_feldt")[["epsilon", "p_value"]], corrected[:, 2:], 1e-8)
