@@ -14,6 +14,7 @@ SUITES = [
     "methods",
     "memory",
     "scoring",
+    "regression",
     "incomplete",
     "sql",
     "cluster",

@@ -42,6 +42,8 @@ def many_groups(groups, rows_each):
 
 
 def expressions(workload):
+    if not any(map(wanted, ("conditional_mean", "project(2)", "reconstruction_error(2)"))):
+        return
     data, (y, *x) = workload.frame(), workload.columns
     fit, training, predictors = mvn.fit(data.head(TRAINING_ROWS)), data[:TRAINING_ROWS], data[x]
     line, pca = LinearRegression().fit(training[x], training[y]), PCA(2).fit(training)
