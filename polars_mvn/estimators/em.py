@@ -1,5 +1,6 @@
 """The MLE from incomplete rows: one scan by group and pattern, then EM on those summaries."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,10 @@ from polars_mvn.arrays import Floats, diagonal, outer, two_sum
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.segments import segment_sum
-from polars_mvn.core.status import Status, flag, masked
+from polars_mvn.core.status import Status, first_failure, flag, masked
 from polars_mvn.errors import InputError, NotConvergedError, SingularError, TooFewRowsError, listing
 from polars_mvn.estimators.plain import require_rows
-from polars_mvn.formulas import em
+from polars_mvn.formulas import em, em_solver, em_support
 from polars_mvn.scan.patterns import PatternReducer, observed_in
 from polars_mvn.scan.reducer import Scan
 from polars_mvn.state.frames import Field, lists_of, result_frame
@@ -44,7 +45,12 @@ def fit_em(scan: Scan, tolerance: float, max_iterations: int) -> State:
             ]
         )
         noise = start.moments.noise / counts
-        found = em.solve(cells, variance / counts, noise, status, tolerance, int(max_iterations))
+        for support in em_support.supports(cells, together, noise):
+            before = status[support.groups]
+            status[support.groups] = first_failure(before, support.cov.factor().status)
+        found = em_solver.solve(
+            cells, counts, variance / counts, noise, status, tolerance, int(max_iterations)
+        )
         mean, residual = two_sum(start.moments.mean, start.moments.residual + found.mean)
         moments = replace(
             start.moments,
@@ -66,7 +72,7 @@ def fit_em(scan: Scan, tolerance: float, max_iterations: int) -> State:
         start, moments=moments, notes=Notes("em"), details=result_frame(pl.DataFrame(), details)
     )
     if found.status.all():
-        _refuse(state, start, together)
+        _refuse(state, start, together, em_support.supports(cells, together, noise))
     return state
 
 
@@ -110,7 +116,9 @@ def _cells(by_pattern: State, names: list[str]) -> tuple[State, em.Cells]:
     return State(keys, by_pattern.columns, start), cells
 
 
-def _refuse(state: State, start: State, together: Floats) -> None:
+def _refuse(
+    state: State, start: State, together: Floats, supports: Iterable[em_support.Support]
+) -> None:
     g = int(np.argmax(state.moments.status != Status.TOO_FEW_ROWS))
     iterations = state.details["iterations"][g]
     status, label, columns = Status(state.moments.status[g]), state.label(g), state.columns
@@ -130,15 +138,22 @@ def _refuse(state: State, start: State, together: Floats) -> None:
             "never observed together. Leave one of each pair out."
         )
     if status == Status.SINGULAR:
+        for column, groups, columns_at, cov in supports:
+            if (own := cov.take(groups == g)).factor().status.any():
+                names = tuple(columns[j] for j in columns_at)
+                raise SingularError(
+                    f"The likelihood of {label} has no single maximum. The "
+                    f"{together[g, column, column]:,.0f} rows that have {columns[column]!r} have "
+                    f"{describe_singular(names, own)}"
+                )
         scatter = Scatter(
             state.moments.scatter[[g]], state.moments.noise[[g]], state.moments.n[[g]]
         )
-        rarest = int(together[g].min())
-        hint = f" Or gather more: two of the columns share only {rarest} rows." * (
-            rarest <= len(columns)
-        )
+        cells = state.details["patterns"][g].struct.unnest()
+        complete = cells.filter(pl.col("missing").list.len() == 0)["n"].sum()
+        hint = f" Or gather more: only {complete} rows are complete." * (complete <= len(columns))
         raise SingularError(
-            f"The likelihood of {label} has no maximum: it grows without bound towards "
+            f"The likelihood of {label} has no maximum: it keeps rising towards "
             f"{describe_singular(columns, scatter)}{hint}"
         )
     refuse("Cannot estimate by EM", start, status, np.array([g]), label)

@@ -1,21 +1,26 @@
-"""EM for the normal model, on moments kept by group and pattern of missing values."""
+"""The E step for the normal model, on moments kept by group and pattern of missing values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Bools, Floats, Ints, diagonal, outer
-from polars_mvn.core.linalg import apply, congruent, dot, factorise, trace_of_product
+from polars_mvn.arrays import Array, Bools, Floats, Ints, Rows, diagonal, outer
+from polars_mvn.core.linalg import (
+    Factor,
+    apply,
+    congruent,
+    dot,
+    factorise,
+    trace_of_product,
+    transposed,
+)
 from polars_mvn.core.result import Result
-from polars_mvn.core.segments import segment_sum
-from polars_mvn.core.status import Codes, Status
+from polars_mvn.core.status import Codes
 from polars_mvn.core.tails import chi2_tail
 from polars_mvn.formulas.likelihood import normal_log_likelihood
 from polars_mvn.runtime.blocks import each_block
-
-# Nearly collinear columns put a floor under the step, in proportion to their variance
-# inflation. The ceiling keeps a slide towards a singular matrix from passing for convergence.
-STEP_NOISE, MAX_STEP_NOISE = 4e-15, 1e-6
 
 
 @dataclass(frozen=True)
@@ -34,17 +39,35 @@ class Cells:
     mean: Floats
     scatter: Floats
 
+    @cached_property
+    def length(self) -> Ints:
+        """(C,), the number of columns up to the last one observed."""
+        length: Ints = self.observed.shape[1] - self.observed[:, ::-1].argmax(axis=1)
+        return length
 
-@dataclass(frozen=True)
-class Solution:
-    """Each group's estimates, and Little's statistic at them."""
+    def take(self, rows: Rows) -> Cells:
+        return Cells(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    mean: Floats
-    cov: Floats
+
+class Expectation(NamedTuple):
+    """Sums over the cells that share a `group` and a `length`, sorted by those.
+
+    Attributes:
+        group: positions among the active groups.
+        offset, products: (K, p) and (K, p, p), the expected Σd and Σd·dᵀ for d = x − μ.
+        little: the terms of Little's statistic.
+    """
+
+    group: Ints
+    length: Ints
+    n: Floats
+    offset: Floats
+    products: Floats
     log_likelihood: Floats
     little: Floats
-    iterations: Ints
-    status: Codes
+
+    def by_group(self, values: Floats) -> Floats:
+        return np.add.reduceat(values, np.flatnonzero(np.diff(self.group, prepend=-1)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,87 +91,41 @@ def completion(precision: Floats, observed: Bools) -> tuple[Floats, Floats, Floa
     block = precision * mask
     diagonal(block)[...] += observed
     factor = factorise(block)
-    left = factor.inverse() * mask
-    fill = left @ precision
+    whitener = factor.whitener * mask
+    # Multiplying by the finished inverse would lose far more digits for nearly collinear columns.
+    left, fill = transposed(whitener) @ whitener, transposed(whitener) @ (whitener @ precision)
     fill *= np.where(observed, -1.0, 0.0)[:, None, :]
     diagonal(fill)[...] += observed
     return fill, left, factor.log_det
 
 
-def step(
-    cells: Cells, active: Ints, mean: Floats, precision: Floats, log_det: Floats
-) -> dict[str, Array]:
-    """One EM step for the sorted groups `active`, and the likelihood before it."""
+def expect(cells: Cells, active: Ints, mean: Floats, factor: Factor) -> Expectation:
+    """The E step for the sorted groups `active`, at their `mean` and factored covariance."""
     chosen, p = np.flatnonzero(np.isin(cells.group, active)), mean.shape[1]
-    owners = np.searchsorted(active, cells.group[chosen])
+    owners, precision = np.searchsorted(active, cells.group[chosen]), factor.inverse()
+    keys = owners * p + cells.length[chosen] - 1
 
-    def work(rows: slice) -> tuple[Ints, dict[str, Array]]:
+    def work(rows: slice) -> tuple[Array, ...]:
         at, owner = chosen[rows], owners[rows]
         n, observed, inverse = cells.n[at].astype(float), cells.observed[at], precision[owner]
         fill, left, gained = completion(inverse, observed)
         offset = apply(fill, cells.mean[at] - mean[owner])
-        products = congruent(fill, cells.scatter[at]) + outer(offset * n[:, None], offset)
-        d2 = trace_of_product(inverse, products)
-        sums = {
-            "n": n,
-            "offset": offset * n[:, None],
-            "products": products + left * n[:, None, None],
-            "log_likelihood": normal_log_likelihood(
-                n, observed.sum(axis=1), log_det[owner] + gained, d2
-            ),
-            "little": n * dot(offset, apply(inverse, offset)),
-        }
-        starts = np.flatnonzero(np.diff(owner, prepend=-1))
-        return owner[starts], {name: np.add.reduceat(x, starts) for name, x in sums.items()}
-
-    ids, blocks = zip(*each_block(work, len(chosen), 4 * p * p), strict=True)
-    total = {
-        name: segment_sum(
-            np.concatenate([block[name] for block in blocks]), np.concatenate(ids), len(active)
+        total = offset * n[:, None]
+        products = congruent(fill, cells.scatter[at]) + outer(total, offset)
+        log_likelihood = normal_log_likelihood(
+            n,
+            observed.sum(axis=1),
+            factor.log_det[owner] + gained,
+            trace_of_product(inverse, products),
         )
-        for name in blocks[0]
-    }
-    shift = total["offset"] / total["n"][:, None]
-    cov = total["products"] / total["n"][:, None, None] - outer(shift, shift)
-    return total | {"mean": mean + shift, "cov": (cov + cov.swapaxes(1, 2)) / 2}
+        products += left * n[:, None, None]
+        terms = n, total, products, log_likelihood, dot(total, apply(inverse, offset))
+        starts = np.flatnonzero(np.diff(keys[rows], prepend=-1))
+        return keys[rows][starts], *(np.add.reduceat(term, starts) for term in terms)
 
-
-def solve(
-    cells: Cells, variance: Floats, noise: Floats, status: Codes, tolerance: float, most: int
-) -> Solution:
-    """Iterate from independent columns of the given `variance`, for groups whose status is OK.
-
-    A group has converged when a step moves no parameter by `tolerance`, in coordinates where
-    its covariance is the identity. So units do not matter.
-    """
-    size, p = variance.shape
-    result = Solution(
-        np.zeros((size, p)),
-        variance[:, :, None] * np.eye(p),
-        np.zeros(size),
-        np.zeros(size),
-        np.zeros(size, np.int64),
-        status.copy(),
+    blocks = each_block(work, len(chosen), 4 * p * p)
+    found, *parts = map(np.concatenate, zip(*blocks, strict=True))
+    distinct, starts = np.unique(found, return_index=True)
+    return Expectation(
+        distinct // p, distinct % p + 1, *(np.add.reduceat(part, starts) for part in parts)
     )
-    active = np.flatnonzero(status == Status.OK)
-    for _ in range(most):
-        factor = factorise(result.cov[active], noise[active])
-        result.status[active] = factor.status
-        active, factor = active[factor.status == Status.OK], factor.take(factor.status == Status.OK)
-        if not len(active):
-            break
-        mean, cov, precision = result.mean[active], result.cov[active], factor.inverse()
-        new = step(cells, active, mean, precision, factor.log_det)
-        for name in ("mean", "cov", "log_likelihood", "little"):
-            getattr(result, name)[active] = new[name]
-        result.iterations[active] += 1
-        moved = np.maximum(
-            np.abs(factor.whiten(new["mean"] - mean)).max(axis=1),
-            np.abs(factor.sandwich(new["cov"] - cov)).max(axis=(1, 2)),
-        )
-        floor = np.minimum(
-            STEP_NOISE * (diagonal(precision) * diagonal(cov)).max(axis=1), MAX_STEP_NOISE
-        )
-        active = active[~(moved <= np.maximum(tolerance, floor))]
-    result.status[active] = Status.NOT_CONVERGED
-    return result

@@ -5,6 +5,7 @@ from scipy import stats
 
 import polars_mvn as mvn
 from polars_mvn.formulas import em as formulas
+from polars_mvn.formulas import em_solver
 from tests.support import SIZE, B, R, assert_rate, close, experiments, frame, grouped, sample
 
 SPARSE = ["temp", "wind_dir", "wind_speed", "wind_gust", "pressure"]
@@ -39,16 +40,115 @@ def test_complete_rows_give_the_plain_mle(penguins, species):
         em.little_mcar()
 
 
-def test_the_likelihood_never_falls(weather, monkeypatch):
-    trace, step = [], formulas.step
+def correlated(seed, n, p):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n, 1)) + rng.normal(size=(n, p))
 
-    def recording(*arguments):
-        trace.append((result := step(*arguments))["log_likelihood"].item())
-        return result
 
-    monkeypatch.setattr(formulas, "step", recording)
-    assert mvn.fit_em(weather, SPARSE).iterations == len(trace) > 50
-    assert np.diff(trace).min() > -1e-14 * abs(trace[-1])
+def staggered(holes=0.0):
+    """Thirty columns that start one after another, in shuffled order."""
+    x, rng = correlated(0, 2500, 30), np.random.default_rng(1)
+    x[np.arange(2500)[:, None] < rng.permutation(np.linspace(0, 2440, 30))] = np.nan
+    return np.where(rng.random(x.shape) < holes, np.nan, x)
+
+
+def sparse(seed, n, p, share):
+    return np.where(
+        np.random.default_rng(99).random((n, p)) < share, np.nan, correlated(seed, n, p)
+    )
+
+
+def textbook_step(x, mean, cov):
+    """One plain EM step, a row at a time."""
+    filled, left = x.copy(), np.zeros_like(cov)
+    for row in filled:
+        gone = np.isnan(row)
+        slopes = np.linalg.solve(cov[~gone][:, ~gone], cov[~gone][:, gone])
+        row[gone] = mean[gone] + (row - mean)[~gone] @ slopes
+        left[np.ix_(gone, gone)] += cov[gone][:, gone] - cov[gone][:, ~gone] @ slopes
+    return filled.mean(axis=0), np.cov(filled.T, ddof=0) + left / len(x)
+
+
+def test_monotone_patterns_have_andersons_closed_form(engine):
+    x = staggered()
+    em, order = frame(x).mvn.fit_em(), np.argsort(np.isnan(x).sum(axis=0))
+    assert em.iterations == 2
+    mean, cov, x = em.mean[order], em.cov()[np.ix_(order, order)], x[:, order]
+    for j in (1, 12, 29):
+        rows = x[~np.isnan(x[:, j])]
+        fit, squares, *_ = np.linalg.lstsq(np.c_[np.ones(len(rows)), rows[:, :j]], rows[:, j])
+        slopes = np.linalg.solve(cov[:j, :j], cov[:j, j])
+        close([mean[j] - mean[:j] @ slopes, *slopes], fit)
+        close(cov[j, j] - cov[j, :j] @ slopes, squares / len(rows))
+
+
+@pytest.mark.parametrize(
+    ("x", "most"),
+    [(staggered(0.001), 30), (sparse(0, 2000, 6, 0.85), 150)],
+    ids=["staggered", "sparse"],
+)
+def test_slow_cases_soon_reach_a_fixed_point_of_plain_em(x, most):
+    em = frame(x).mvn.fit_em()
+    assert em.iterations < most
+    mean, cov = textbook_step(x, em.mean, em.cov())
+    assert max(np.abs(mean - em.mean).max(), np.abs(cov - em.cov()).max()) < 1e-9
+
+
+def test_the_likelihood_never_falls_and_every_e_step_is_counted(monkeypatch):
+    kept, steps, higher, expect = [], [], em_solver._higher, formulas.expect
+    monkeypatch.setattr(formulas, "expect", lambda *given: steps.append(1) or expect(*given))
+    monkeypatch.setattr(
+        em_solver,
+        "_higher",
+        lambda trial, best: kept.append(best.log_likelihood.item()) or higher(trial, best),
+    )
+    em = frame(sparse(1, 1000, 5, 0.8)).mvn.fit_em()
+    assert em.iterations == len(steps) > 30
+    assert np.diff([*kept, em.log_likelihood]).min() > -1e-14 * abs(kept[-1])
+
+
+def test_each_group_gets_the_answer_it_would_alone(monkeypatch):
+    monkeypatch.setattr(em_solver, "HISTORY_VALUES", 1000)
+    parts = {
+        "a": sparse(0, 200, 4, 0.4),
+        "b": staggered()[::10, :4],
+        "c": correlated(0, 3, 4),
+        "d": staggered()[::10, 3::-1],
+        "e": correlated(0, 9, 4),
+    }
+    em = grouped(**parts).mvn.fit_em(group_by="g")
+    for name in "abde":
+        close(em.group(name).cov(), frame(parts[name]).mvn.fit_em().cov(), 1e-8)
+
+
+@pytest.mark.parametrize("signs", [(1, 1), (1, -1)])
+def test_murrays_data_ends_at_a_maximum_and_not_the_saddle(signs):
+    n = np.nan
+    alone = [[2, n], [-2, n], [n, 2], [n, -2]] * 2
+    em = frame(np.array([[1, 1], [1, -1], [-1, 1], [-1, -1], *alone]) * signs).mvn.fit_em()
+    close(np.abs(em.cov()), [[8 / 3, 4 / 3], [4 / 3, 8 / 3]], 1e-8)
+
+
+@pytest.mark.parametrize("holes", [0, 0.2])
+def test_a_column_seen_only_where_another_is_constant_is_refused(holes):
+    data = frame(correlated(0, 200, 3)).with_columns(x=(pl.col("x") > 0) * 0.7)
+    data = data.with_columns(y=pl.when(pl.col("x") > 0).then("y"), z=holed(data, holes)["z"])
+    with pytest.raises(mvn.SingularError, match="rows that have 'y' have constant columns 'x'"):
+        data.mvn.fit_em()
+
+
+def test_a_likelihood_that_rises_without_bound_is_singular():
+    x = correlated(0, 40, 2)
+    x[:2], x[2:21, 0], x[21:, 1] = [[-2, -2], [2, 2]], np.nan, np.nan
+    with pytest.raises(mvn.SingularError, match="only 2 rows are complete"):
+        frame(x).mvn.fit_em()
+
+
+def test_nearly_collinear_columns_converge():
+    x = np.random.default_rng(0).normal(size=(500, 4))
+    x[:, 2] = x[:, 0] + x[:, 1] + 3e-5 * x[:, 2]
+    cov = holed(frame(x), 0.2).mvn.fit_em(max_iterations=300).cov()
+    close(np.sqrt([1, 1, -1, 0] @ cov @ [1, 1, -1, 0]), 3e-5, 0.15)
 
 
 def test_dropping_rows_is_biased_and_em_is_not():
@@ -116,7 +216,7 @@ def test_littles_test_has_its_size():
 
 def test_groups_without_an_estimate_say_why():
     n, good = np.nan, sample(0, [40], 2).drop("g").to_numpy()
-    slow = np.where(np.arange(80).reshape(40, 2) % 2 * (np.arange(40) > 5)[:, None], n, good)
+    slow = sparse(0, 400, 2, 0.8)
     parts = {
         "apart": [[1, n], [2, n], [n, 1], [n, 3]],
         "few": B[:2],
@@ -125,7 +225,7 @@ def test_groups_without_an_estimate_say_why():
         "line": good[:, :1] * [1, 2],
         "slow": slow,
     }
-    em = grouped(**parts).mvn.fit_em(group_by="g", max_iterations=10)
+    em = grouped(**parts).mvn.fit_em(group_by="g", max_iterations=4)
     assert em.status.tolist() == [
         "not_identified",
         "too_few_rows",
@@ -142,11 +242,11 @@ def test_groups_without_an_estimate_say_why():
     for name, message in [
         ("apart", r"\('x', 'y'\) are never observed together"),
         ("line", "collinear columns 'x', 'y'"),
-        ("slow", "10 iterations"),
+        ("slow", "4 iterations"),
         ("infinite", "'x' holds an infinity"),
     ]:
         with pytest.raises(mvn.MvnError, match=message):
-            frame(parts[name]).mvn.fit_em(max_iterations=10)
+            frame(parts[name]).mvn.fit_em(max_iterations=4)
 
 
 def test_too_many_patterns_are_refused_naming_the_columns():
