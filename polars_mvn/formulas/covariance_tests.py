@@ -172,7 +172,7 @@ def mauchly(scatter: Scatter, columns: int, method: Method) -> MauchlyTest:
         test.gamma, first, np.minimum(first + np.log1p(weight * np.expm1(second - first)), 0)
     )
     test = replace(test, p_value=np.exp(log_p), log_p_value=log_p)
-    return MauchlyTest(**vars(test), **epsilons(scatter))
+    return MauchlyTest(**vars(test), **epsilons(scatter))  # type: ignore[arg-type]
 
 
 def epsilons(scatter: Scatter) -> dict[str, Floats]:

@@ -66,8 +66,10 @@ class Distribution(Scoring, Conditioning):
     ) -> pl.DataFrame:
         """How far each group's normal distribution is from that of a group or of another fit.
 
-        `kl` = `kl_mean` + `kl_cov` is KL(group ‖ reference) in nats. `frechet` is in the data's
-        units, and `frechet_squared` is what FID reports. Another fit is matched by its keys.
+        `kl` = `kl_mean` + `kl_cov` is KL(group ‖ reference) in nats. `kl_unbiased` leaves out what
+        sampling adds, so it averages zero without drift; it needs plain sample covariances of
+        different rows. `frechet` is in the data's units, and `frechet_squared` is what FID reports.
+        Those two also answer for singular covariances. Another fit is matched by its keys.
 
         >>> by_species.divergence("versicolor")["kl"].round(1).to_list()
         [52.7, 10.5]

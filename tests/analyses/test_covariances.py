@@ -45,7 +45,7 @@ def test_structures_match_stata():
         (["x2", ["x1", "x0"]], 3.51847747, 2),
         ([[30, 15, 0], [15, 20, 0], [0, 0, 10]], 5.48142237, 6),
     ]:
-        found = fit.test_cov(structure)
+        found = fit.test_cov(structure, method="chi2")
         close(found[["chi2", "df1"]], [[chi2, df]], 1e-7)
         close(found["p_value"], stats.chi2.sf(found["chi2"], df))
 
@@ -74,6 +74,59 @@ def test_sizes_under_the_null():
         < 0.05,
         slack=0.003,
     )
+
+
+@pytest.mark.parametrize(("sizes", "p"), [([3, 3], 2), ([11, 12, 40], 10)])
+def test_sizes_hold_with_barely_more_rows_than_columns(sizes, p):
+    fit = experiments(2, 4000, sizes, p).mvn.fit(group_by=["e", "g"])
+    small = fit.filter(pl.col("g") == 0)
+    for found in [
+        fit.box_m(within="e"),
+        small.mauchly(np.eye(p)),
+        *map(small.test_cov, ("spherical", "diagonal", "compound", [1, p - 1], np.eye(p))),
+    ]:
+        assert 0.035 < (found["p_value"] < 0.05).mean() < 0.065
+
+
+def test_the_gamma_has_the_exact_moments_of_the_ratio():
+    # In two columns, W for sphericity is Beta((ν − 1)/2, 1), so −log W is exponential.
+    found = sample(0, [3, 5, 400], 2).mvn.fit(group_by="g").test_cov("spherical", method="gamma")
+    close(found["p_value"], found["statistic"] ** ((found["n"] - 2) / 2), 1e-8)
+
+
+def test_method_names_the_calibration_of_each_row():
+    fit = sample(0, [9, 500], 8).mvn.fit(group_by="g")
+    for test in (fit.mauchly, lambda **method: fit.test_cov("compound", **method)):
+        assert (found := test())["method"].to_list() == ["gamma", "chi2"]
+        assert found.rows() == [test(method="gamma").row(0), test(method="chi2").row(1)]
+        with pytest.raises(mvn.InputError, match="method"):
+            test(method="f")
+    assert fit.box_m().select("method", "f").row(0) == ("gamma", None)
+
+
+def test_a_tiny_group_beside_a_huge_one_is_tested_against_its_covariance():
+    cov = [[[3, 1], [1, 2]], np.eye(2)]
+    fit = mvn.from_moments(n=[3, 10**15], mean=np.zeros((2, 2)), cov=cov, groups={"g": [0, 1]})
+    tests = fit.box_m(method="gamma"), fit.group(0).test_cov(np.eye(2), method="gamma")
+    close(*(test["df1"] for test in tests), 1e-6)
+
+
+def test_two_repeated_measures_are_always_spherical():
+    found = grouped(a=B, b=B[:2], c=B[:1]).mvn.fit(group_by="g").mauchly()
+    answers = found["statistic", "greenhouse_geisser", "huynh_feldt", "p_value"]
+    assert answers.rows() == [(1, 1, 1, 1), (1, 1, 1, 1), (None,) * 4]
+
+
+def test_printed_frames_show_their_answers(species):
+    for found, answers in [
+        (species.box_m(), {"method", "statistic", "p_value"}),
+        (species.test_cov("diagonal"), {"test", "method", "statistic", "p_value"}),
+        (species.mauchly(), {"greenhouse_geisser", "statistic", "p_value"}),
+        (species.discriminants(), {"component", "canonical_corr", "statistic", "p_value"}),
+        (species.pca(), {"component", "eigenvalue", "share"}),
+        (species.divergence("Adelie"), {"group_a", "kl", "kl_unbiased", "frechet"}),
+    ]:
+        assert answers < {*found.columns[:4], *found.columns[-4:]}
 
 
 def signed(vectors):
@@ -158,11 +211,56 @@ def test_divergence_without_drift_is_as_documented():
     )
 
 
-def test_divergence_of_wide_data_needs_shrinkage():
-    fit = sample(0, [6, 6], 9).mvn.fit(group_by="g")
-    with pytest.raises(mvn.TooFewRowsError):
-        fit.divergence(0)
+def test_wide_data_has_a_frechet_distance_and_needs_shrinkage_for_the_rest(engine):
+    data = sample(0, [6, 4], 9)
+    fit, (b, a) = (
+        data.mvn.fit(group_by="g"),
+        (data.filter(g=g).drop("g").to_numpy() for g in (0, 1)),
+    )
+    # The singular values of the centred rows' cross product are the roots of those of Sa·Sb.
+    cross = (a - a.mean(0)) @ (b - b.mean(0)).T / np.sqrt(3 * 5)
+    spread = a.var(0, ddof=1).sum() + b.var(0, ddof=1).sum() - 2 * linalg.svdvals(cross).sum()
+    found = fit.divergence(0)
+    close(found["frechet_squared"], np.square(a.mean(0) - b.mean(0)).sum() + spread, 1e-12)
+    assert found.select("kl", "bhattacharyya", "status").row(0) == (None, None, "too_few_rows")
     assert fit.divergence(0, shrinkage="oas")["kl"].item() > 0
+
+
+def test_frechet_answers_for_constant_columns(engine):
+    flat = np.c_[B, np.zeros(4)]
+    parts = {"a": flat, "b": flat + np.array([0, 0, 3]), "c": np.zeros((4, 3)), "d": flat[:1]}
+    fit = grouped(**parts).mvn.fit(group_by="g")
+    for found in (fit.divergence("a"), fit.divergence(fit.group("a")).tail(3)):
+        close(found["frechet_squared"].head(2), [9, 18 + 20 / 3], 1e-12)
+        assert found["status"].to_list()[::2] == ["singular", "too_few_rows"]
+        assert found["frechet"][2] is None
+    with pytest.raises(mvn.TooFewRowsError, match="reference"):
+        fit.divergence(fit.group("d"))
+
+
+@pytest.mark.parametrize(("sizes", "scale"), [([4, 12], 1), ([40, 15], 1), ([8, 20], 2)])
+def test_kl_unbiased_averages_the_true_divergence(sizes, scale):
+    data = experiments(0, 8000, sizes, 3, [scale, 1])
+    data = data.with_columns(pl.col("x") + (pl.col("g") == 0) * (scale - 1))
+    found = data.mvn.fit(group_by=["e", "g"]).divergence(1, within="e")
+    truth = ((scale - 1) ** 2 + 3 * (scale**2 - 1 - np.log(scale**2))) / 2
+    error = 4 * found["kl_unbiased"].std() / np.sqrt(8000)
+    assert abs(found["kl_unbiased"].mean() - truth) < error < (found["kl"].mean() - truth) / 4
+
+
+def test_kl_unbiased_is_null_where_no_such_estimate_is_known():
+    data = sample(0, [5, 6, 30], 3)
+    fit, em = data.mvn.fit(group_by="g"), data.mvn.fit_em(group_by="g")
+    assert fit.divergence(1)["kl_unbiased"].null_count() == 0
+    for found in (
+        fit.divergence(0),
+        fit.divergence(2, shrinkage=0.1),
+        fit.divergence(em),
+        em.divergence(2),
+        fit.rolling("g", 2).divergence(2),
+    ):
+        assert found["kl_unbiased"].is_null().all()
+        assert found["kl"].null_count() == 0
 
 
 ANY_MAP = {
