@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from polars_mvn.errors import FormatError
 from polars_mvn.estimators import em, plain
 from polars_mvn.estimators import normality as normality_tests
+from polars_mvn.formulas.normality import Method as NormalityMethod
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
 from polars_mvn.model.missing_bias import carrying_fit
@@ -75,8 +76,8 @@ def fit_em(
 ) -> EmFit:
     """The MLE when values are missing at random, from one pass that drops no incomplete row.
 
-    Arguments are as in `fit`. EM stops when a step moves no estimate by `tolerance`, measured
-    in standard deviations.
+    Arguments are as in `fit`. Monotone patterns have a closed form. For others, accelerated EM
+    stops when a step moves no estimate by `tolerance`, measured in standard deviations.
 
     >>> mvn.fit_em(weather, ["wind_speed", "wind_gust"]).mean.round(1)
     array([10.5, 18.7])
@@ -92,6 +93,7 @@ def normality(
     columns: Selection | None = None,
     *,
     group_by: Selection | None = None,
+    method: NormalityMethod = "auto",
     missing: Missing = "auto",
     fweights: str | pl.Expr | None = None,
     progress: bool | None = None,
@@ -100,14 +102,15 @@ def normality(
     """H₀: the group is multivariate normal. A row for each group and `test`, from two passes.
 
     Arguments are as in `fit`, with at most 100 columns. `estimate` is Mardia's b1 or b2, with
-    divisor n; under H₀ they tend to 0 and p(p + 2).
+    divisor n; under H₀ they tend to 0 and p(p + 2). The default `method` calibrates each test for
+    the group's own n and p, and "chi2" gives the classical large-sample forms.
 
-    >>> mvn.normality(iris.filter(species="setosa"))["chi2"].round(3).to_list()
-    [25.664, 1.677, 24.414]
+    >>> mvn.normality(iris.filter(species="setosa"))["p_value"].round(3).to_list()
+    [0.134, 0.056, 0.002]
     """
     opened = open_source(source, storage_options)
     plan = Plan.of(opened, columns, group_by, fweights, missing)
-    return normality_tests.normality(ThreadScan(opened, plan, progress))
+    return normality_tests.normality(ThreadScan(opened, plan, progress), method)
 
 
 def load(path: PathLike) -> Fit | Any:

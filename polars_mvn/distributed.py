@@ -7,6 +7,7 @@ import polars as pl
 
 from polars_mvn.estimators import em, plain
 from polars_mvn.estimators import normality as normality_tests
+from polars_mvn.formulas.normality import Method as NormalityMethod
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
 from polars_mvn.model.missing_bias import carrying_fit
@@ -75,6 +76,7 @@ def normality(
     columns: Selection | None = None,
     *,
     group_by: Selection | None = None,
+    method: NormalityMethod = "auto",
     missing: Missing = "auto",
     fweights: str | pl.Expr | None = None,
     progress: bool | None = None,
@@ -85,4 +87,6 @@ def normality(
     planner = partial(
         Plan.of, columns=columns, group_by=group_by, fweights=fweights, missing=missing
     )
-    return normality_tests.normality(DaskScan(source, planner, progress, client, storage_options))
+    return normality_tests.normality(
+        DaskScan(source, planner, progress, client, storage_options), method
+    )

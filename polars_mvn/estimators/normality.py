@@ -5,10 +5,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_mvn.arrays import Array, Floats, Ints
-from polars_mvn.core.status import Codes, Status, answered, flag
-from polars_mvn.core.tails import chi2_tail
-from polars_mvn.errors import TooLargeError
+from polars_mvn.arrays import Floats, Ints
+from polars_mvn.core.status import Codes
+from polars_mvn.errors import TooLargeError, check_choice
 from polars_mvn.estimators import plain
 from polars_mvn.formulas import normality as formulas
 from polars_mvn.runtime.blocks import blockwise
@@ -16,7 +15,7 @@ from polars_mvn.runtime.memory import require_memory
 from polars_mvn.scan.plan import element_count
 from polars_mvn.scan.reducer import Scan
 from polars_mvn.scan.second_pass import DeviationSums
-from polars_mvn.state.frames import long_frame, text
+from polars_mvn.state.frames import Field, long_frame, text
 from polars_mvn.state.refusals import require_group
 from polars_mvn.state.state import State
 
@@ -24,11 +23,12 @@ from polars_mvn.state.state import State
 MAX_COLUMNS = 100
 
 
-def normality(scan: Scan) -> pl.DataFrame:
+def normality(scan: Scan, method: formulas.Method) -> pl.DataFrame:
+    check_choice("method", method, formulas.Method)
     scan.require_repeatable("normality")
     _require_narrow(sum(element_count(column.dtype) or 0 for column in scan.plan.measured))
     state = plain.fit(scan)
-    n, p = state.moments.n, len(state.columns)
+    n, p = state.moments.n_effective, len(state.columns)
     _require_narrow(p)
     require_memory(
         8 * len(state) * formulas.power_count(p),
@@ -41,28 +41,23 @@ def normality(scan: Scan) -> pl.DataFrame:
         return formulas.standardiser(sigma.matrix), sigma.factor().status
 
     maps, status = blockwise(standardise, len(state), 8 * p * p)
+    status = np.maximum(status[:, None], formulas.row_status(n, p, method))
     require_group("tests of normality", state, status)
     sums = scan.run(partial(PowerSums, state, maps))
 
-    def work(rows: slice) -> dict[str, Array]:
-        tests = formulas.normality_tests(sums[rows], n[rows].astype(float), p)
-        fields = {name: np.stack([test[name] for test in tests], axis=1) for name in tests[0]}
-        short = flag(
-            (n[rows, None] < formulas.MIN_ROWS) & np.array([False, False, True]),
-            Status.TOO_FEW_ROWS,
-        )
-        return answered(
-            np.maximum(status[rows, None], short),
-            **fields,
-            **chi2_tail(fields["chi2"], fields["df1"]),
-        )
+    def work(rows: slice) -> formulas.NormalityTests:
+        means = sums[rows] / state.moments.weight[rows, None]
+        return formulas.normality_tests(means, n[rows], p, method, status[rows])
 
-    fields = blockwise(work, len(state), formulas.power_count(p))
+    tests = blockwise(work, len(state), formulas.power_count(p))
+    first: dict[str, Field] = {
+        "test": text(formulas.TESTS),
+        "estimate": tests.estimate,
+        "method": text(formulas.methods(method, p)),
+        "n": state.moments.n,
+    }
     return long_frame(
-        state.keys,
-        {"test": text(formulas.TESTS), "n": n, **fields},
-        groups=len(state),
-        each=len(formulas.TESTS),
+        state.keys, first | tests.columns(), groups=len(state), each=len(formulas.TESTS)
     )
 
 

@@ -1,14 +1,38 @@
 """Mardia's and Doornik and Hansen's tests, from sums of powers of standardised rows."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import numpy as np
 
-from polars_mvn.arrays import Array, Floats, diagonal
+from polars_mvn.arrays import Floats, diagonal
 from polars_mvn.core.linalg import correlation, dot, transposed
+from polars_mvn.core.result import Result
 from polars_mvn.core.spectra import eigenvectors
+from polars_mvn.core.status import Codes, Status, flag
+from polars_mvn.core.tails import chi2_tail
+from polars_mvn.formulas.normality_calibration import b1_as_chi2, b2_as_z, omnibus_as_chi2
+
+type Method = Literal["auto", "chi2"]
 
 # The transformations of skewness and kurtosis are defined from here on.
 MIN_ROWS = 8
 TESTS = ("mardia_skewness", "mardia_kurtosis", "doornik_hansen")
+# Each column's term in Doornik and Hansen's statistic averages a little under χ²'s 2. Past this
+# many columns, the shortfall makes the test reject too seldom.
+MAX_CHI2_COLUMNS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class NormalityTests(Result):
+    """Each array is (G, 3), for the three `TESTS`."""
+
+    estimate: Floats
+    chi2: Floats
+    df1: Floats
+    statistic: Floats
+    p_value: Floats
+    log_p_value: Floats
 
 
 def standardiser(cov: Floats) -> Floats:
@@ -40,9 +64,10 @@ def power_sums(y: Floats, weights: Floats | None) -> Floats:
     return np.concatenate([part.reshape(k, -1) for part in parts], axis=1)
 
 
-def normality_tests(sums: Floats, n: Floats, p: int) -> list[dict[str, Array]]:
-    """The fields of each of `TESTS`."""
-    means = sums / n[:, None]
+def normality_tests(
+    means: Floats, n: Floats, p: int, method: Method, status: Codes
+) -> NormalityTests:
+    """From `power_sums` over the total weight, in groups of n rows, with `status` (G, 3)."""
     fourth, b2, third = means[:, 2 * p : 3 * p], means[:, 3 * p], means[:, 3 * p + 1 :]
     # An entry of matrix j stands for itself, or for three by symmetry; on its first row or
     # column off the corner, the three are shared between two entries.
@@ -51,20 +76,46 @@ def normality_tests(sums: Floats, n: Floats, p: int) -> list[dict[str, Array]]:
         count[0], count[:, 0], count[0, 0] = 1.5, 1.5, 1
     b1 = third**2 @ np.concatenate([count.ravel() for count in counts])
     skewness = third[:, np.cumsum([0, *(count.size for count in counts[:-1])])]
-    z = (b2 - p * (p + 2)) / np.sqrt(8 * p * (p + 2) / n)
-    omnibus = (
-        _skewness_z(skewness, n[:, None]) ** 2 + _kurtosis_z(skewness**2, fourth, n[:, None]) ** 2
-    ).sum(axis=1)
-    ones = np.ones(len(n))
-    return [
-        _test(b1, n * b1 / 6, n * b1 / 6, ones * p * (p + 1) * (p + 2) / 6),
-        _test(b2, z, z * z, ones),
-        _test(ones * np.nan, omnibus, omnibus, ones * 2 * p),
+    omnibus = omnibus_terms(skewness, fourth, n[:, None]).sum(axis=1)
+    ones, exact = np.ones(len(n)), method == "auto"
+    z = b2_as_z(b2, n, p) if exact else (b2 - p * (p + 2)) / np.sqrt(8 * p * (p + 2) / n)
+    calibrations = [
+        b1_as_chi2(b1, n, p) if exact else (n * b1 / 6, ones * p * (p + 1) * (p + 2) / 6),
+        (z * z, ones),
+        omnibus_as_chi2(omnibus, n, p)
+        if methods(method, p)[2] == "gamma"
+        else (omnibus, ones * 2 * p),
     ]
+    chi2, df = np.transpose(calibrations, (1, 2, 0))
+    return NormalityTests(
+        estimate=np.column_stack([b1, b2, ones * np.nan]),
+        chi2=chi2,
+        df1=df,
+        statistic=np.column_stack([n * b1 / 6, z, omnibus]),
+        **chi2_tail(chi2, df),
+        status=status,
+    )
 
 
-def _test(estimate: Floats, statistic: Floats, chi2: Floats, df: Floats) -> dict[str, Array]:
-    return {"estimate": estimate, "statistic": statistic, "chi2": chi2, "df1": df}
+def methods(method: Method, p: int) -> tuple[str, str, str]:
+    """The calibration of each of `TESTS`."""
+    if method == "chi2":
+        return "chi2", "chi2", "chi2"
+    return "gamma", "anscombe_glynn", "gamma" if p > MAX_CHI2_COLUMNS else "chi2"
+
+
+def row_status(n: Floats, p: int, method: Method) -> Codes:
+    """(G, 3), whether each of `TESTS` has enough rows.
+
+    Any p + 1 rows standardise to the same shape, and any three values have the same kurtosis.
+    """
+    needed = [0, 0, MIN_ROWS] if method == "chi2" else np.maximum(p + 2, [0, 4, MIN_ROWS])
+    return flag(n[:, None] < needed, Status.TOO_FEW_ROWS)
+
+
+def omnibus_terms(skewness: Floats, kurtosis: Floats, n: Floats) -> Floats:
+    """Each standardised column's part of Doornik and Hansen's statistic."""
+    return _skewness_z(skewness, n) ** 2 + _kurtosis_z(skewness**2, kurtosis, n) ** 2
 
 
 def _skewness_z(skewness: Floats, n: Floats) -> Floats:
