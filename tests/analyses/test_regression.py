@@ -1,5 +1,6 @@
 import json
 from fractions import Fraction
+from functools import partial
 
 import mpmath
 import numpy as np
@@ -7,6 +8,9 @@ import polars as pl
 import pytest
 
 import polars_mvn as mvn
+from polars_mvn.analyses.regression import Regression
+from polars_mvn.estimators.robust_errors import SandwichSums
+from tests.reducers import assert_merged_equals_sequential
 from tests.support import ROOT, assert_rate, close, exact_moments, experiments, frame, sample
 
 R = json.loads((ROOT / "tests/oracle/regression.json").read_text())
@@ -73,6 +77,14 @@ def test_hc1_refuses_rows_whose_values_were_paired_otherwise(iris, by_species, c
     other = iris.with_columns(pl.col("sepal_length").reverse().over("species"))
     with pytest.raises(mvn.ReadError, match="residuals of 'sepal_length'"):
         by_species.regress("sepal_length", covariance=covariance, errors="hc1", source=other)
+
+
+def test_the_sandwich_is_the_same_however_its_rows_are_shared_out():
+    data = sample(0, [300, 40, 200], 3)
+    model = Regression.of(data.mvn.fit(group_by="g")._state, "z", None, "separate", None, 0.95)
+    solved = model.solve(slice(None))
+    make = partial(SandwichSums, model, solved.slopes, solved.influence())
+    assert_merged_equals_sequential(make, data, ["x", "y", "z"], "g")
 
 
 def test_setosa_gives_the_published_values(by_species):
