@@ -74,8 +74,7 @@ def to_chunk(
 ) -> Chunk:
     """Record batches of one schema as one chunk.
 
-    They are validated unless `trusted`, as DuckDB's are. Parquet's are not: its decoder builds
-    sound offsets, but passes on text that is not UTF-8.
+    They are validated unless `trusted`, as when DuckDB made them or a file's reader checked them.
     """
     if not trusted:
         for batch in bundle:

@@ -243,7 +243,8 @@ class Files(Source):
         for column in layout.schema if request.exhaustive else ():
             known = self.schema[column.name]
             numeric = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-            if numeric and not known.is_numeric():
+            # A column that is read is checked by its values, so a key may begin as all-null text.
+            if numeric and not known.is_numeric() and column.name not in request.columns:
                 raise InputTypeError(
                     f"The column {column.name!r} holds numbers in {layout.file.path}, and is "
                     f"{known} in the first file. Name the columns to fit with columns=."

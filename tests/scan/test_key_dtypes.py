@@ -28,7 +28,7 @@ def files(folder, *keys):
 def test_integers_meet_floats_and_empty_text(engine, tmp_path, other, groups, n, step):
     paths = files(tmp_path, [1, 1, 2, 2], other)[::step]
     first, second = (mvn.fit(path, group_by="g") for path in paths)
-    for fit in (mvn.fit(paths, ["x", "y"], group_by="g"), first.merge(second)):
+    for fit in (mvn.fit(paths, group_by="g"), first.merge(second)):
         assert fit.groups["g"].to_list() == groups
         assert fit.n.tolist() == n
 
