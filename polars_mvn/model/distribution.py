@@ -8,6 +8,7 @@ from polars_mvn.analyses import components, drift
 from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.errors import InputError, needing
 from polars_mvn.model.conditioning import Conditioning
+from polars_mvn.model.monitoring import Monitoring
 from polars_mvn.model.scoring import Scoring
 from polars_mvn.state import algebra, storage
 from polars_mvn.state.covariance_set import Covariance
@@ -15,15 +16,15 @@ from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.storage import PathLike
 from polars_mvn.state.stored import to_stats
-lazy from polars_mvn.plot.charts import Plots
+lazy from polars_mvn.plot.charts import DistributionPlots
 
 
-class Distribution(Scoring, Conditioning):
+class Distribution(Scoring, Monitoring, Conditioning):
     @property
-    def plot(self) -> Plots:
+    def plot(self) -> DistributionPlots:
         """Altair charts. They need the `plot` extra."""
         with needing("plot", "altair"):
-            return Plots(self._state)
+            return DistributionPlots(self._state)
 
     def group(self, /, *value: Group, **keys: Any) -> Self:
         """One group, as a fit without keys. Give its value, or each key by name.

@@ -6,6 +6,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from polars_mvn.arrays import Ints
 from polars_mvn.errors import TooLargeError
 from polars_mvn.state.keys import python_rows
 from polars_mvn.state.state import State
@@ -44,4 +45,26 @@ def key_names(keys: pl.DataFrame) -> str:
 def by_group(keys: pl.DataFrame) -> alt.Color:
     return alt.Color(
         "group:N", sort=None, legend=alt.Legend(title=key_names(keys)) if keys.width else None
+    )
+
+
+def headings(keys: pl.DataFrame, groups: Ints) -> dict[int, str]:
+    """The title of each of these groups' panels; none without keys."""
+    shown = groups.tolist() if keys.width else []
+    return {g: f"{key_names(keys)}: {group_names(keys[[g]])[0]}" for g in shown}
+
+
+def stacked(panels: list[Chart], columns: int, title: str, notes: list[str]) -> Chart:
+    """The panels under one title, with `notes` of what they leave out where none can miss them."""
+    heading = alt.TitleParams(
+        title, subtitle=notes or alt.Undefined, subtitleColor=ALARM, anchor="start", offset=10
+    )
+    return alt.concat(*panels, columns=columns, title=heading)
+
+
+def drawable(name: str, floor: pl.Expr) -> pl.Expr:
+    """An infinite distance is drawn at twice the highest finite one, or twice `floor`."""
+    value = pl.col(name)
+    return value.clip(
+        upper_bound=2 * pl.max_horizontal(value.filter(value.is_finite()).max(), floor)
     )

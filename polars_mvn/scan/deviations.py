@@ -23,7 +23,10 @@ class Stack(NamedTuple):
 
 
 def deviations(batch: Batch, ids: Array, mean: Floats, residual: Floats) -> Iterator[Stack]:
-    """Every row whose id is not negative, less row `id` of the two-float means."""
+    """Every row whose id is not negative, less row `id` of the two-float means.
+
+    Each group's rows come in the batch's order.
+    """
     p = batch.p
     for groups, rows in _stacks(ids, max(STACK_VALUES // p, MIN_ROWS), p):
         values = batch.matrix(rows).reshape(len(groups), -1, p)
@@ -42,6 +45,7 @@ def _stacks(ids: Array, step: int, p: int) -> Iterator[tuple[Ints, Ints | slice]
     known = distinct.to_series().to_numpy()
     skipped = int(np.searchsorted(known, 0))
     for runs, members in by_length(order[counts[:skipped].sum() :], counts[skipped:]):
+        members = np.sort(members, kind="stable")
         # Each group in a stack also brings a matrix, as large as p rows.
         across = max(1, step // max(members.shape[1], p))
         for i in range(0, len(runs), across):

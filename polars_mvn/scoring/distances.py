@@ -6,14 +6,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_mvn.arrays import Array, diagonal
+from polars_mvn.arrays import Array
 from polars_mvn.core.scatter import Shrinkage
-from polars_mvn.core.status import answered
-from polars_mvn.errors import InputError, check_choice, check_probability
+from polars_mvn.errors import InputError, check_choice
 from polars_mvn.formulas import outliers
 from polars_mvn.formulas.likelihood import normal_log_likelihood
 from polars_mvn.formulas.outliers import RowKind
-from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.lookup import Lookup
 from polars_mvn.scoring.classification import Classifier
@@ -21,7 +19,7 @@ from polars_mvn.scoring.expression import row_expression
 from polars_mvn.scoring.normal import Normal
 from polars_mvn.scoring.projection import Projection
 from polars_mvn.state.covariance_set import Covariance
-from polars_mvn.state.frames import floats, result_frame, struct_of
+from polars_mvn.state.frames import floats, struct_of
 from polars_mvn.state.keys import Group
 from polars_mvn.state.refusals import require_group
 from polars_mvn.state.state import State
@@ -60,11 +58,12 @@ def outlier_p_value(state: State, rows: RowKind, to: Group, covariance: Covarian
             "A fitted row can only be tested in its own group, so rows='fitted' takes no to=."
         )
     if to is None or _is_nearest(to):
-        _require_kind(state, rows)
-    normal = _calibrated(_normal("outlier p-values", state, to, covariance), rows)
+        require_kind(state, rows)
+    normal = calibrated(_normal("outlier p-values", state, to, covariance), rows)
+    sizes = normal.state.moments.n_effective
 
     def compute(batch: Batch, ids: Array) -> pl.Series:
-        n, dof = _of(normal.state.moments.n, ids), _of(normal.dof, ids)
+        n, dof = _of(sizes, ids), _of(normal.dof, ids)
         return floats(
             outliers.outlier_p_value(normal.distances(batch, ids), normal.p, n, dof, rows)
         )
@@ -72,29 +71,9 @@ def outlier_p_value(state: State, rows: RowKind, to: Group, covariance: Covarian
     return _scores("outlier_p_value", normal, to, compute)
 
 
-def control_limit(
-    state: State, alpha: float, rows: RowKind, covariance: Covariance
-) -> pl.DataFrame:
-    check_probability("alpha", alpha)
-    _require_kind(state, rows)
-    normal, n = _calibrated(Normal.of("control limits", state, covariance), rows), state.moments.n
-    with np.errstate(all="ignore"):
-        limit = outliers.control_limit(alpha, normal.p, n, normal.dof, rows)
-    return result_frame(
-        state.keys, {"n": n, "method": rows, **answered(normal.status, upper=limit)}
-    )
-
-
 def contributions(state: State, to: Group, covariance: Covariance, shrinkage: Shrinkage) -> pl.Expr:
     normal = _normal("contributions", state, to, covariance, shrinkage)
-
-    def standardised(rows: slice) -> dict[str, Array]:
-        # Row j of the precision, so scaled, gives x_j's residual on the rest over its deviation.
-        precision = normal.factor.take(rows).inverse()
-        return {"matrix": precision / np.sqrt(diagonal(precision))[:, :, None]}
-
-    matrices = blockwise(standardised, len(normal.factor.status), normal.p**2)["matrix"]
-    residuals = Projection(normal.state.moments, matrices, "squares")
+    residuals = Projection(normal.state.moments, normal.residual_maps, "squares")
 
     def compute(batch: Batch, ids: Array) -> pl.Series:
         return struct_of(state.columns, residuals.of(batch, ids), ids < 0)
@@ -119,15 +98,17 @@ def _is_nearest(to: Group) -> bool:
     return isinstance(to, str) and to == NEAREST
 
 
-def _require_kind(state: State, rows: RowKind) -> None:
+def require_kind(state: State, rows: RowKind) -> None:
     check_choice("rows", rows, RowKind)
     require_own_window(state, fitted=rows == "fitted")
 
 
-def _calibrated(normal: Normal, rows: RowKind) -> Normal:
+def calibrated(normal: Normal, rows: RowKind) -> Normal:
+    """`normal`, with a status for groups too small to give such `rows` a distribution."""
     check_choice("rows", rows, RowKind)
     status = np.maximum(
-        normal.status, outliers.has_distribution(normal.p, normal.state.moments.n, normal.dof, rows)
+        normal.status,
+        outliers.has_distribution(normal.p, normal.state.moments.n_effective, normal.dof, rows),
     )
     require_group(f"the distribution of {rows} rows", normal.state, status)
     return replace(normal, status=status)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import itemgetter
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 
@@ -35,10 +36,12 @@ def row_expression(
     state: State | Sequence[str],
     keys: Sequence[str],
     compute: Callable[[Batch], pl.Series],
+    *,
+    elementwise: bool = True,
 ) -> pl.Expr:
-    """An elementwise expression that finds the state's columns, and those `keys`, by name.
+    """An expression that finds the state's columns, and those `keys`, by name.
 
-    It runs on several threads.
+    If `elementwise`, it runs on several threads. Otherwise `compute` gets all rows in one batch.
     """
     columns, computed_keys = state.columns if isinstance(state, State) else state, pl.DataFrame()
     if isinstance(state, State):
@@ -77,14 +80,17 @@ def row_expression(
         width = max(len(columns), outputs) // BLOCKS_PER_PART + 1
         try:
             with single_threaded_blas(), repeated(STREAMED if frame.height >= MORSEL else 1):
-                return pl.concat(each_block(work, frame.height, width))
+                if elementwise:
+                    return pl.concat(each_block(work, frame.height, width))
+                with np.errstate(all="ignore"):
+                    return work(slice(None))
         except TooLargeError:
             raise
         except MemoryError:
             # Polars makes the error again from its text, which NumPy's own does not allow.
             raise TooLargeError(f"{what} ran out of memory. {WAY_OUT}") from None
 
-    return pl.struct(inputs).map_batches(evaluate, dtype, is_elementwise=True).alias(name)
+    return pl.struct(inputs).map_batches(evaluate, dtype, is_elementwise=elementwise).alias(name)
 
 
 def _values_in(dtype: pl.DataType) -> int:

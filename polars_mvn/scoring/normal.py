@@ -9,6 +9,7 @@ from polars_mvn.arrays import Array, Floats, Ints
 from polars_mvn.core.linalg import Factor
 from polars_mvn.core.scatter import Shrinkage, check_shrinkage
 from polars_mvn.core.status import Codes, Status
+from polars_mvn.formulas.outliers import residual_map
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scoring.squares import SquaredProjection
@@ -69,6 +70,12 @@ class Normal:
     @cached_property
     def log_det(self) -> Floats:
         return self.factor.log_det[self.covariances]
+
+    @cached_property
+    def residual_maps(self) -> Floats:
+        """The `residual_map` of each covariance."""
+        size = len(self.factor.status)
+        return blockwise(lambda rows: residual_map(self.factor.take(rows)), size, self.p**2)
 
     def answering(self, batch: Batch, ids: Array) -> Array:
         """`ids`, with −1 for a row that has a missing value or whose group cannot answer."""

@@ -23,6 +23,8 @@ CHARTS = {
     "differences": lambda fit, data: fit.plot.differences("Adelie", relative=True),
     "scree": lambda fit, data: fit.plot.scree(on="corr"),
     "control chart": lambda fit, data: fit.plot.control_chart(data, rows="fitted"),
+    "mewma": lambda fit, data: fit.plot.mewma(data, x="^<b>$"),
+    "subgroups": lambda fit, data: fit.plot.subgroup_t2(),
     "qq": lambda fit, data: fit.plot.qq(data.to_arrow()),
 }
 
@@ -40,7 +42,7 @@ def test_charts_render_whatever_the_names(penguins, name):
     assert "<b>" not in svg
 
 
-def test_ellipses_lie_where_their_laws_say(species):
+def test_ellipses_lie_where_their_distributions_say(species):
     two = species.select(SIZE[:2])
     outline = drawn(species.plot.ellipses(level=0.9)).select(
         pl.col("x").alias(SIZE[0]), pl.col("y").alias(SIZE[1]), species="group"
@@ -50,17 +52,6 @@ def test_ellipses_lie_where_their_laws_say(species):
         drawn(species.plot.ellipses(kind="confidence")).filter(step=9).select("x", "y").to_numpy()
     )
     close(two.hotelling_one_sample(edge)["p_value"], 0.05)
-
-
-@pytest.mark.parametrize("sizes", [[300_000], [200_000, 30]])
-def test_a_control_chart_is_bounded_and_keeps_every_alarm(sizes):
-    data = sample(0, sizes, 2).with_columns(t=pl.row_index() * 2)
-    fit = data.mvn.fit(["x", "y"], group_by="g")
-    points = drawn(fit.plot.control_chart(data.lazy(), rows="fitted", alpha=1e-3, x="t"))
-    p = data.select(fit.outlier_p_value(rows="fitted")).to_series()
-    assert points.height <= 1000
-    assert points["alarms"].sum() == (p < 1e-3).sum()
-    assert 2 * p.arg_min() in points["x"]
 
 
 def test_qq_points_are_order_statistics(engine):
@@ -74,6 +65,22 @@ def test_qq_points_are_order_statistics(engine):
         stats.chi2.ppf((np.searchsorted(d2, points["observed"]) + 0.5) / len(d2), 3),
         1e-7,
     )
+
+
+def test_qq_has_a_panel_for_each_of_a_few_groups():
+    for sizes, panels in (([20] * 12, 12), ([20] * 13, 1)):
+        data = sample(0, sizes, 2)
+        chart = data.mvn.fit(group_by="g").plot.qq(data)
+        assert len(chart.concat) == panels
+    assert drawn(chart).height > 100
+
+
+def test_charts_that_need_a_wishart_matrix_are_not_offered_by_other_fits(penguins):
+    plots = mvn.fit_em(penguins, SIZE, group_by="species").plot
+    assert not {"differences", "subgroup_t2"} & set(dir(plots))
+    with pytest.raises(mvn.InputError, match="kind='data'"):
+        plots.ellipses(kind="confidence")
+    assert "χ² limits" in plots.control_chart(penguins, rows="fitted").title.text
 
 
 def test_too_many_marks_are_refused():

@@ -7,9 +7,14 @@ import polars as pl
 import pytest
 
 import polars_mvn as mvn
+from polars_mvn.estimators.control_limits import row_limits
+from polars_mvn.estimators.distance_histogram import DistanceHistogram
 from polars_mvn.estimators.normality import PowerSums
+from polars_mvn.plot.peaks import Peaks
+from polars_mvn.plot.runs import MAX_POINTS
 from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.patterns import PatternReducer
+from polars_mvn.scoring.normal import Normal
 from tests.reducers import assert_merged_equals_sequential
 from tests.support import sample
 
@@ -37,3 +42,17 @@ def test_power_sums(engine, rows):
     state = mvn.fit(rows, group_by="g")._state
     make = partial(PowerSums, state, np.tile(np.eye(3), (len(state), 1, 1)))
     assert_merged_equals_sequential(make, rows, COLUMNS, "g")
+
+
+def test_distance_histogram(engine, rows):
+    normal = Normal.of("distances", mvn.fit(rows[:500], group_by="g")._state, "separate")
+    assert_merged_equals_sequential(partial(DistanceHistogram, normal), rows, COLUMNS, "g")
+
+
+@pytest.mark.parametrize("groups", [1, 20])
+def test_peaks(rows, groups):
+    rows = rows.with_columns(g=pl.row_index() % groups)
+    # Longer series are thinned, and a merge does not cut their runs at the same rows.
+    assert len(rows) <= MAX_POINTS
+    limits = row_limits(mvn.fit(rows, group_by="g")._state, 0.1, "fitted", "separate", "auto", None)
+    assert_merged_equals_sequential(partial(Peaks, limits, 1, "g"), rows, COLUMNS, "g")
