@@ -15,8 +15,8 @@ from polars_mvn.runtime.blocks import blockwise
 def with_ratios(moments: Moments, top: Ints, bottom: Ints, at: Floats | None = None) -> Moments:
     """Append for each `top` / `bottom` the linear variable that has its value and its variance.
 
-    It takes the numerator's skewness. `at` (G, p) holds the means about which to expand the
-    variance, if they are not the group's own.
+    It takes the skewness of its main column, the one that gives it more variance. `at` (G, p)
+    holds the means about which to expand the variance, if they are not the group's own.
     """
     if not len(top):
         return moments
@@ -37,7 +37,10 @@ def with_ratios(moments: Moments, top: Ints, bottom: Ints, at: Floats | None = N
             part.residual[:, bottom],
         )
         gamma = assumed_skewness(part)
-        gamma = np.hstack([gamma, gamma[:, top] * np.sign(base)])
+        # A small denominator, like a large numerator, raises both the ratio and its variance.
+        sides = gamma[:, top], gamma[:, bottom] * np.sign(ratio)
+        main = np.where(np.greater_equal(*_contributions(part, top, bottom)), *sides)
+        gamma = np.hstack([gamma, main * np.sign(base)])
         return (
             np.hstack([part.mean, ratio]),
             np.hstack([part.residual, residual]),
@@ -53,3 +56,16 @@ def with_ratios(moments: Moments, top: Ints, bottom: Ints, at: Floats | None = N
         moments, mean=mean, residual=residual, noise=noise, scatter=scatter, third=third
     )
     return replace(image, dropped_moments=moments.mapped_dropped(maps, image))
+
+
+def main_squares(moments: Moments, top: Ints, bottom: Ints) -> Floats:
+    """The `squares` of `with_ratios`' result, if each ratio had only its main column's."""
+    with np.errstate(all="ignore"):
+        main = np.maximum(*_contributions(moments, top, bottom))
+    return np.hstack([moments.squares()[:, : moments.p - len(top)], main])
+
+
+def _contributions(moments: Moments, top: Ints, bottom: Ints) -> tuple[Floats, Floats]:
+    squares, base = moments.squares(), moments.mean[:, bottom]
+    ratio = moments.mean[:, top] / base
+    return squares[:, top] / base**2, squares[:, bottom] * (ratio / base) ** 2

@@ -9,6 +9,8 @@ from polars_mvn.core.moments import Moments
 CHANCE_ERRORS = 3
 # A mean is near enough normal from this many rows times γ² (Kohavi and others, 2014).
 ROWS_PER_SQUARED_SKEWNESS = 355
+# How much faster than on average a variance may fall with the mean.
+SLOPE_MARGIN = 2
 # How closely a variance must equal m·(1 − m) for its column to pass as zeros and ones.
 BINARY_TOLERANCE = 1e-9
 
@@ -58,3 +60,31 @@ def too_skewed(a: Moments, b: Moments) -> Bools:
     """(m, p), whether the smaller group may look tight only because it missed the long tail."""
     skewed: Bools = troubling_skewness(a, b) != 0
     return skewed
+
+
+def missed_the_tail(
+    gamma: Floats,
+    larger: Floats,
+    smaller: Floats,
+    *,
+    shortfall: Floats,
+    variance_ratio: Floats,
+    cancellation: Floats,
+) -> Bools:
+    """Whether too few values from a long tail could explain a smaller group's mean and variance.
+
+    Args:
+        gamma: (m, k), the skewness of the variable's main column in the group of `larger` rows.
+        shortfall: that group's mean less the smaller one's, in its own standard deviations.
+        variance_ratio: the smaller group's variance over the larger one's.
+        cancellation: the main column's variance over the variable's. What a covariate or a
+            denominator leaves of a column can be skewed either way without the column showing it.
+    """
+    chance = CHANCE_ERRORS * np.sqrt(6 / larger)[:, None]
+    hidden = (np.abs(gamma) + chance) * np.maximum(cancellation**1.5 - 1, 0)
+    tail = gamma * np.sign(shortfall) + hidden
+    # A sample's variance falls with its mean, by a share of about γ·shortfall. A group that is
+    # much tighter than that, and than chance allows, really is so.
+    expected = 1 - SLOPE_MARGIN * tail * np.abs(shortfall)
+    luck = np.exp(-CHANCE_ERRORS * np.sqrt(2 / smaller))[:, None]
+    return (tail > 0) & exceeds_limit(tail, larger, smaller) & (variance_ratio >= expected * luck)

@@ -14,7 +14,7 @@ from polars_mvn.core.status import Status, first_failure, flag
 from polars_mvn.core.tails import f_tail, t_critical
 from polars_mvn.formulas.difference import Difference, difference
 from polars_mvn.formulas.missing_bias import Shifts, after_covariates, biased
-from polars_mvn.formulas.skewness import troubling_skewness
+from polars_mvn.formulas.skewness import assumed_skewness, missed_the_tail
 
 type DifferenceCovariance = Literal["auto", "separate", "pooled", "pooled_all"]
 # Welch's squared error stands unless pooling would make it this many times as large.
@@ -61,6 +61,7 @@ def t_tests(
     common: Scatter | None = None,
     moved: Floats | None = None,
     dof_factors: tuple[Floats, Floats] | None = None,
+    main_squares: tuple[Floats, Floats] | None = None,
 ) -> TTests:
     """Compare m pairs of groups in the k columns that follow the first `covariates`.
 
@@ -68,6 +69,7 @@ def t_tests(
         common: the scatter to pool, which "pooled_all" needs; by default that of a and b.
         moved: (m, p), `Shifts.between` the groups; by default judged from a and b alone.
         dof_factors: (m, k) each, by which to multiply a's and b's own degrees of freedom.
+        main_squares: (m, p) each, a's and b's from `ratios.main_squares`, if there are ratios.
     """
     q, pooling = covariates, covariance in ("pooled", "pooled_all")
     if pooling and common is None:
@@ -75,7 +77,7 @@ def t_tests(
     gap = difference(a, b, common if pooling else None, q)
     errors = _errors(gap, b, common if pooling else None, None if pooling else dof_factors)
     pooled = np.full(gap.estimate.shape, pooling)
-    if covariance == "auto" and (doubted := _missed_the_tail(a, b, gap.estimate)).any():
+    if covariance == "auto" and (doubted := _missed_the_tail(a, b, gap, main_squares)).any():
         common = a.own_scatter + b.own_scatter
         safer = _errors(difference(a, b, common, q), b, common, None)
         pooled = doubted & (safer.variance > POOLING_GAIN * errors.variance)
@@ -131,14 +133,29 @@ def _errors(
     return Errors(variance, noise, df, squares / divisor, -shared / divisor)
 
 
-def _missed_the_tail(a: Moments, b: Moments, estimate: Floats) -> Bools:
-    """Where a column is too skewed, and the smaller group's mean lies away from the long tail.
+def _missed_the_tail(
+    a: Moments, b: Moments, gap: Difference, main_squares: tuple[Floats, Floats] | None
+) -> Bools:
+    """Where the smaller group's mean and variance may both be off for want of rare values."""
+    n_a, n_b, q = a.n_effective, b.n_effective, a.p - gap.estimate.shape[1]
+    a_leads = (n_a > n_b)[:, None]
 
-    Such a group has probably drawn too few large values, which also shrinks its variance.
-    """
-    gamma = troubling_skewness(a, b)[:, a.p - estimate.shape[1] :]
-    missed: Bools = np.sign(b.n_effective - a.n_effective)[:, None] * estimate * gamma < 0
-    return missed
+    def larger(of_a: Floats, of_b: Floats) -> Floats:
+        return np.where(a_leads, of_a, of_b)
+
+    main_a, main_b = main_squares or (a.squares(), b.squares())
+    main = larger(main_a / a.dof[:, None], main_b / b.dof[:, None])
+    own_a, own_b = (diagonal(share.matrix) for share in gap.shares)
+    own_a, own_b = own_a * n_a[:, None], own_b * n_b[:, None]
+    variance = larger(own_a, own_b)
+    return missed_the_tail(
+        larger(assumed_skewness(a), assumed_skewness(b))[:, q:],
+        np.maximum(n_a, n_b),
+        np.minimum(n_a, n_b),
+        shortfall=larger(gap.estimate, -gap.estimate) / np.sqrt(variance),
+        variance_ratio=larger(own_b, own_a) / variance,
+        cancellation=main[:, q:] / variance,
+    )
 
 
 def _lift(
