@@ -52,6 +52,8 @@ class BiasedByMissingError(MvnError, ValueError):
     """
 
     fit: Any = None
+    # What a scan leaves for its entry point to make `fit` from.
+    state: Any = None
 
 
 class TooLargeError(MvnError, MemoryError):

@@ -87,4 +87,5 @@ def missed_the_tail(
     # much tighter than that, and than chance allows, really is so.
     expected = 1 - SLOPE_MARGIN * tail * np.abs(shortfall)
     luck = np.exp(-CHANCE_ERRORS * np.sqrt(2 / smaller))[:, None]
-    return (tail > 0) & exceeds_limit(tail, larger, smaller) & (variance_ratio >= expected * luck)
+    explained: Bools = (tail > 0) & (variance_ratio >= expected * luck)
+    return explained & exceeds_limit(tail, larger, smaller)

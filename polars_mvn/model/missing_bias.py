@@ -6,7 +6,6 @@ from functools import wraps
 
 from polars_mvn.errors import BiasedByMissingError
 from polars_mvn.model.base import Grouped
-from polars_mvn.state.state import State
 lazy from polars_mvn.model.fit import Fit
 
 
@@ -20,12 +19,11 @@ def carrying_fit[**Arguments, Outcome](
         try:
             return function(*args, **kwargs)
         except BiasedByMissingError as error:
-            # The layers below cannot make a `Fit`, so a scan leaves its state in that place.
-            state = args[0]._state if args and isinstance(args[0], Grouped) else error.fit
-            if isinstance(state, State):
-                error.fit = Fit(
-                    replace(state, moments=replace(state.moments, dropped_moments=None))
-                )
+            state = args[0]._state if args and isinstance(args[0], Grouped) else error.state
+            if state is not None:
+                unchecked = replace(state.moments, dropped_moments=None)
+                error.fit, error.state = Fit(replace(state, moments=unchecked)), None
+                error.add_note("This error's .fit is what missing='drop' would have given.")
             raise
 
     return carrying

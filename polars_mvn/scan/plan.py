@@ -75,7 +75,7 @@ class Plan:
         columns: Selection | None,
         group_by: Selection | None,
         fweights: str | pl.Expr | None = None,
-        missing: Missing = "drop",
+        missing: Missing = "auto",
         *,
         keep_incomplete: bool = False,
     ) -> Plan:

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 import polars_mvn as mvn
+from benchmarks import calibration_differences as calibration
 from tests.support import SIZE, B, R, assert_rate, close, experiments, frame, grouped
 
 
@@ -95,3 +96,99 @@ def test_with_equal_sizes_and_scatters_separate_is_the_pooled_analysis():
         (lambda **options: fit.hotelling_two_sample("a", "b", **options), ["t2", "df2", "d2"]),
     ]:
         close(ask(covariance="separate")[fields], ask(covariance="pooled")[fields].to_numpy())
+
+
+def conversions(*arms):
+    """Each arm is its conversions and its visitors."""
+    rows = [(g, x, n) for g, (hits, n) in enumerate(arms) for x, n in ((1, hits), (0, n - hits))]
+    data = pl.DataFrame(rows, ["g", "x", "w"], orient="row")
+    return data.mvn.fit(group_by="g", fweights="w")
+
+
+def test_no_conversions_in_a_small_arm_is_no_discovery():
+    fit = conversions((500, 100_000), (0, 200), (10, 200))
+    control, arm = np.arange(100_000) < 500, np.zeros(200)
+    expected = stats.ttest_ind(arm, control).pvalue
+    published = mvn.from_moments(n=fit.n, mean=fit.mean, cov=fit.cov(), groups=fit.groups)
+    for asked in (fit, published, fit.transform({"x": {"x": -3}})):
+        found = asked.differences(0)
+        assert found["method"].to_list() == ["pooled", "separate"]
+        close(found["p_value"][0], expected)
+    close(fit.differences(1)["p_value"][0], expected)
+    assert fit.differences(0, covariance="separate")["p_value"][0] < 1e-100
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "0/1 at 98%",
+        "revenue, as 7 − x",
+        "ratio, successes at 99%",
+        "ratio, order value",
+        "adjusted, revenue",
+        "adjusted, 0/1 with 2% churn",
+    ],
+)
+def test_the_default_holds_its_level_where_welch_does_not(name):
+    draw, options = calibration.METRICS[name]
+    fit = calibration.two_arms(draw, (40, 600), runs=500)
+    assert calibration.rejected(fit, **options) < 0.05
+    assert calibration.rejected(fit, covariance="separate", **options) > 0.1
+
+
+@pytest.mark.parametrize("name", ["t₅, large arm 3× as wide", "tight normal against exponential"])
+def test_an_arm_that_really_is_tight_keeps_its_power(name):
+    draw, _, variances = calibration.EFFECTS[name]
+    fit = calibration.with_effect(draw, variances, (100, 1000), runs=500)
+    assert calibration.rejected(fit) > calibration.rejected(fit, covariance="separate") - 0.01
+
+
+def test_a_smaller_loss_is_a_positive_lift():
+    found = grouped(a=B / 8 - 10.375, b=B / 8 - 5.375).mvn.fit(group_by="g").differences("a")
+    assert found["mean_a", "mean_b", "lift"].row(0) == (-5, -10, 0.5)
+
+
+def test_a_baseline_that_may_be_zero_leaves_the_lift_without_bounds():
+    found = grouped(a=B - [2, 3], b=B + 9).mvn.fit(group_by="g").differences("a")
+    assert found["lift", "lift_lower", "lift_upper", "status"].rows() == [
+        (11, None, None, "ok"),
+        (None, None, None, "ok"),
+    ]
+
+
+def test_each_outcome_can_have_its_own_covariates(species):
+    length, depth, flipper, mass = SIZE
+    found = species.differences("Adelie", covariates={mass: [flipper, depth], depth: flipper})
+    assert found["variable"].to_list() == [length, depth, mass] * 2
+    fields = ["estimate", "std_error", "df2", "lift_lower"]
+    for outcome, covariates in [(length, []), (depth, [flipper]), (mass, [flipper, depth])]:
+        alone = species.select([outcome, *covariates]).differences("Adelie", covariates=covariates)
+        close(found.filter(variable=outcome)[fields], alone[fields].to_numpy())
+
+
+def test_a_mapping_of_covariates_is_never_misread(species):
+    for ask, message in [
+        (lambda: species.differences("Adelie", covariates={SIZE[0]: SIZE[:2]}), "for itself"),
+        (lambda: species.differences("Adelie", covariates={"tail": SIZE[0]}), "no column 'tail'"),
+        (lambda: species.hotelling_pairwise(covariates={SIZE[0]: SIZE[1]}), "list of names"),
+        (lambda: species.manova(covariates={SIZE[0]: SIZE[1]}), "list of names"),
+    ]:
+        with pytest.raises(mvn.InputError, match=message):
+            ask()
+
+
+def test_a_printed_frame_shows_the_answer(penguins):
+    fit = mvn.fit(penguins, SIZE, group_by=["year", "species"])
+    names = fit.differences("Adelie", within="year").columns
+    assert {"variable", "estimate", "p_value", "p_adjusted"} <= {*names[:4], *names[-4:]}
+
+
+def test_an_infinity_spoils_only_its_own_variable():
+    found = grouped(a=B, b=B * [1, np.inf]).mvn.fit(group_by="g").differences("a")
+    assert found["status", "p_value"].rows() == [("ok", 1), ("non_finite", None)]
+
+
+def test_a_ratio_far_from_zero_keeps_its_digits():
+    a, b = B + 1e12, B * [2, 1] + 1e12
+    found = grouped(a=a, b=b).mvn.fit(group_by="g").differences("a", ratios={"r": ("x", "y")})
+    close(found["estimate"][2], 3 / (1e12 + 3), 1e-12)

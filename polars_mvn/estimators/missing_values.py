@@ -1,0 +1,53 @@
+"""What a scan does about the rows that it dropped: refuse a biased fit, or warn of many."""
+
+import inspect
+import warnings
+
+import numpy as np
+
+from polars_mvn.errors import BiasedByMissingError, DroppedRowsWarning, TooFewRowsError
+from polars_mvn.formulas.missing_bias import Shifts
+from polars_mvn.scan.reducer import Scan
+from polars_mvn.state.missing_bias import WAYS_OUT, describe_shift, in_deviations
+from polars_mvn.state.state import State
+
+WARNING_SHARE = 0.1
+# In standard deviations. A smaller shift leaves a fit useful, and tests of means check for it.
+MAX_SHIFT = 0.25
+
+
+def require_unbiased(state: State) -> None:
+    """Refuse a state in which dropping rows moved some group's mean too far."""
+    if not (shifts := Shifts.of(state.moments)):
+        return
+    if len(groups := np.flatnonzero((in_deviations(shifts) > MAX_SHIFT).any(axis=1))):
+        count = f" {len(groups):,} groups are affected." * (len(groups) > 1)
+        error = BiasedByMissingError(
+            f"Dropping incomplete rows would bias the fit: {describe_shift(state, shifts, groups)}"
+            f"{count} {WAYS_OUT}"
+        )
+        error.state = state
+        raise error
+
+
+def report_dropped(scan: Scan, kept: int, dropped: int) -> None:
+    if dropped <= WARNING_SHARE * (kept + dropped):
+        return
+    worst = [f"{name!r} in {count:,}" for name, count in scan.missing.most_common(12)]
+    advice = (
+        f"null or NaN values are in {', '.join(worst)} of them. Leave sparse columns out "
+        "with columns=, or keep incomplete rows with fit_em."
+    )
+    if not kept:
+        raise TooFewRowsError(f"Every row is incomplete, so none of {dropped:,} is left: {advice}")
+    share = dropped / (kept + dropped)
+    message = f"Dropped {dropped:,} of {kept + dropped:,} rows ({share:.0%}): {advice}"
+    warnings.warn(message, DroppedRowsWarning, stacklevel=_callers_level())
+
+
+def _callers_level() -> int:
+    """The stack level of the nearest code outside this package."""
+    frame, level = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").startswith("polars_mvn."):
+        frame, level = frame.f_back, level + 1
+    return level
