@@ -7,7 +7,7 @@ import polars_mvn as mvn
 from benchmarks.harness import row, table, wanted
 
 RUNS, ROWS_AT_ONCE = 4000, 2_000_000
-SIZES = [(20, 20), (20, 60), (20, 200), (20, 2000), (100, 1000), (300, 3000)]
+SIZES = [(20, 20), (20, 40), (20, 200), (20, 1000), (100, 1000)]
 RATIO = {"ratios": {"y": ("top", "bottom")}}
 ADJUSTED = {"covariates": {"y": "before"}}
 
@@ -115,6 +115,7 @@ EFFECTS = {
     "t₅": (shifted(METRICS["t₅"][0]), {}, (5 / 3, 5 / 3)),
     "t₅, large arm 3× as wide": (shifted(wide_t5), {}, (5 / 3, 15)),
     "tight normal against exponential": (shifted(tight), {}, (0.04, 1)),
+    "exponential": (shifted(METRICS["exponential"][0]), {}, (1, 1)),
     "ratio, clicks at 20%": (click_rate, RATIO, (0.032, 0.032)),
     "adjusted, normal, R² 0.9": (predicted(3, 1), ADJUSTED, (1, 1)),
     "adjusted, large arm 3× as wide": (predicted(3, 3), ADJUSTED, (1, 9)),
@@ -150,9 +151,12 @@ def covered(found, lift):
     return f"{100 - 100 * missed.sum() / len(found):.1f}"
 
 
-def beside_welch(fit, options):
-    default, welch = (rejected(fit, covariance=c, **options) for c in ("auto", "separate"))
-    return f"{100 * default:.1f} ({100 * welch:.1f})"
+def beside(fit, options, *others):
+    """The default's rejections, then in brackets those under the `others` covariances."""
+    default, *rest = (
+        f"{100 * rejected(fit, covariance=c, **options):.1f}" for c in ("auto", *others)
+    )
+    return f"{default} ({', '.join(rest)})"
 
 
 def headings(sizes):
@@ -163,16 +167,20 @@ def size():
     table("True nulls rejected at 5%, in % (Welch's)", "metric", *headings(SIZES))
     for name, (draw, options) in METRICS.items():
         if wanted(name):
-            row(name, *(beside_welch(two_arms(draw, sizes), options) for sizes in SIZES))
+            row(name, *(beside(two_arms(draw, sizes), options, "separate") for sizes in SIZES))
 
 
 def power():
-    sizes = [(100, 100), (100, 1000), (300, 3000)]
-    table("Effects of 2.5 standard errors found, in % (Welch's)", "metric", *headings(sizes))
+    sizes = [(100, 100), (100, 300), (100, 1000)]
+    table(
+        "Effects of 2.5 standard errors found, in % (Welch's, Student's)",
+        "metric",
+        *headings(sizes),
+    )
     for name, (draw, options, variances) in EFFECTS.items():
         if wanted(name):
             fits = (with_effect(draw, variances, pair) for pair in sizes)
-            row(name, *(beside_welch(fit, options) for fit in fits))
+            row(name, *(beside(fit, options, "separate", "pooled") for fit in fits))
 
 
 def with_effect(draw, variances, sizes, runs=RUNS):
@@ -182,7 +190,7 @@ def with_effect(draw, variances, sizes, runs=RUNS):
 
 
 def coverage():
-    sizes = [(20, 20), (20, 200), (200, 20), (300, 3000)]
+    sizes = [(20, 20), (20, 200), (200, 20), (100, 1000)]
     table("Lifts of 20% inside the 95% interval, in %", "metric", *headings(sizes))
     shapes = {
         "normal, baseline 1 SD from zero": lambda rng, n: rng.normal(1, 1, n),

@@ -23,13 +23,17 @@ log = pl.DataFrame(
 )
 
 fit = mvn.fit(log, group_by=["experiment", "arm"])
-design = {"within": "experiment", "covariates": "views_before"}
 
-overall = fit.hotelling_pairwise("control", "separate", **design)
+overall = fit.hotelling_pairwise("control", within="experiment", covariates="views_before")
 moved = overall.filter(pl.col("p_adjusted") < 1e-4).select("experiment", "group_a", "p_adjusted")
 print(moved)
 
-metrics = fit.differences("control", ratios={"ctr": ("clicks", "views")}, **design)
+metrics = fit.differences(
+    "control",
+    within="experiment",
+    ratios={"ctr": ("clicks", "views")},
+    covariates=dict.fromkeys(["views", "clicks", "minutes"], "views_before"),
+)
 print(
     metrics.join(moved, ["experiment", "group_a"], "semi")
     .filter(pl.col("p_adjusted") < 0.01)

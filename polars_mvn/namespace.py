@@ -8,6 +8,8 @@ import polars as pl
 
 from polars_mvn import api
 from polars_mvn.estimators.deferred import deferred_stats
+from polars_mvn.estimators.plain import summarise
+from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.scan.stream import ThreadScan
 from polars_mvn.sources.frames import Lazy
@@ -50,7 +52,8 @@ class Namespace:
         # Not held to today's version of its files, since it may be collected at any time.
         source = Lazy(open_source(self._frame).lazy())
         plan = Plan.of(source, columns, group_by, fweights, missing)
-        return deferred_stats(ThreadScan(source, plan, progress), pooled_only=pooled_only)
+        scan = ThreadScan(source, plan, progress)
+        return deferred_stats(scan, carrying_fit(summarise), pooled_only=pooled_only)
 
 
 pl.api.register_dataframe_namespace("mvn")(Namespace)

@@ -1,9 +1,10 @@
 """A scan as a node of a lazy query."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from polars_mvn.core.moments import Moments
-from polars_mvn.estimators.plain import summarise
 from polars_mvn.scan.plan import element_count
 from polars_mvn.scan.reducer import Scan
 from polars_mvn.state.keys import conformed
@@ -11,7 +12,9 @@ from polars_mvn.state.state import State
 from polars_mvn.state.stored import to_stats
 
 
-def deferred_stats(scan: Scan, *, pooled_only: bool) -> pl.LazyFrame:
+def deferred_stats(
+    scan: Scan, summarise: Callable[..., State], *, pooled_only: bool
+) -> pl.LazyFrame:
     """The frame of `to_stats`, with its schema known before any row is read.
 
     So a row counter stays among its columns, with a note on which `from_stats` leaves it out.
