@@ -77,4 +77,5 @@ def conditional_mean(
         return null_where(result, ids < 0)
 
     dtype = pl.Struct(dict.fromkeys(responses, pl.Float64)) if len(responses) > 1 else pl.Float64()
-    return row_expression("conditional_mean", dtype, given, state.keys.columns, compute)
+    unread, keys = list(set(state.columns) - set(predictors)), state.keys.columns
+    return row_expression("conditional_mean", dtype, given, keys, compute, unread=unread)

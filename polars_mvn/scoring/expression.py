@@ -38,10 +38,12 @@ def row_expression(
     compute: Callable[[Batch], pl.Series],
     *,
     elementwise: bool = True,
+    unread: Sequence[str] = (),
 ) -> pl.Expr:
     """An expression that finds the state's columns, and those `keys`, by name.
 
     If `elementwise`, it runs on several threads. Otherwise `compute` gets all rows in one batch.
+    `unread` are further columns of the fit, which an embedding may hold beside the state's.
     """
     columns, computed_keys = state.columns if isinstance(state, State) else state, pl.DataFrame()
     if isinstance(state, State):
@@ -49,6 +51,7 @@ def row_expression(
         computed_keys = subset(state.keys, [k for k in keys if k in state.notes.computed_keys])
     outputs = _values_in(dtype)
     elements = {column: element for column in columns if (element := split_element(column))}
+    fitted = [*elements.values(), *filter(None, map(split_element, unread))]
     inputs = cs.by_name(list(dict.fromkeys([*(c for c in columns if c not in elements), *keys])))
     if elements:
         # An embedding may come whole, or as a column for each element.
@@ -75,7 +78,7 @@ def row_expression(
         require_memory(OUTPUT_COPIES * 8 * outputs * frame.height, what, WAY_OUT)
 
         def work(part: slice) -> pl.Series:
-            return compute(_batch(frame[part].rechunk(), runs, keys))
+            return compute(_batch(frame[part].rechunk(), runs, fitted, keys))
 
         width = max(len(columns), outputs) // BLOCKS_PER_PART + 1
         try:
@@ -98,13 +101,21 @@ def _values_in(dtype: pl.DataType) -> int:
     return len(dtype.fields) if isinstance(dtype, pl.Struct) else element_count(dtype) or 1
 
 
-def _batch(frame: pl.DataFrame, runs: list[tuple[str, list[int]]], keys: Sequence[str]) -> Batch:
-    """Each run is a column, with the elements to take if it is an embedding."""
+def _batch(
+    frame: pl.DataFrame,
+    runs: list[tuple[str, list[int]]],
+    elements: list[tuple[str, int]],
+    keys: Sequence[str],
+) -> Batch:
+    """Each run is a column, with the elements to take if it is an embedding.
+
+    `elements` are all those that the fit has.
+    """
     numbers = []
     for name, at in runs:
         series = frame.get_column(name)
         require_numeric([Column(name, name, series.dtype)])
-        fitted = [j for other, run in runs if other == name for j in run] if at else []
+        fitted = [j for whole, j in elements if whole == name] if at else []
         numbers.append(screened(_elements(series, at, fitted) if at else to_numbers(series)))
     incomplete = either(column.incomplete for column in numbers)
     return Batch(numbers, [Key(key, unnamed(frame, key)) for key in keys], incomplete)
@@ -116,7 +127,7 @@ def _elements(series: pl.Series, at: list[int], fitted: list[int]) -> Numbers:
     width = element_count(series.dtype) or next(
         (len(row) for row in series.alias("").drop_nulls().head(1)), least
     )
-    if width < least or (width > least == len(fitted)):
+    if width <= max(at) or (width > least == len(fitted)):
         raise InputError(
             f"The column {series.name!r} has {width} elements in this frame and {least} in the "
             "fit. If the fit is of its first elements only, slice it to those."

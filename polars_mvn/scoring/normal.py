@@ -8,11 +8,12 @@ import numpy as np
 from polars_mvn.arrays import Array, Floats, Ints
 from polars_mvn.core.linalg import Factor
 from polars_mvn.core.scatter import Shrinkage, check_shrinkage
-from polars_mvn.core.status import Codes, Status
+from polars_mvn.core.status import Codes
 from polars_mvn.formulas.outliers import residual_map
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scoring.squares import SquaredProjection
+from polars_mvn.scoring.answering import Answering
+from polars_mvn.scoring.projection import Projection
 from polars_mvn.state.covariance_set import Covariance, CovarianceSet
 from polars_mvn.state.keys import Group, matching
 from polars_mvn.state.refusals import require_group
@@ -79,13 +80,11 @@ class Normal:
 
     def answering(self, batch: Batch, ids: Array) -> Array:
         """`ids`, with −1 for a row that has a missing value or whose group cannot answer."""
-        if self._failing is not None:
-            ids = self._failing[ids]
-        return ids if batch.incomplete is None else ids | -batch.incomplete.view(np.int8)
+        return self._answering.rows(batch, ids)
 
     def distances(self, batch: Batch, ids: Array) -> Floats:
         """Each row's squared distance from group `ids`; NaN where that is negative."""
-        d2: Floats = self._whitening.squares(batch, ids)[0]
+        d2: Floats = self._whitening.of(batch, ids)[0]
         if np.isnan(d2.min()):
             # From an infinity times zero, or less another.
             d2[np.isnan(d2)] = np.inf
@@ -94,11 +93,9 @@ class Normal:
         return d2
 
     @cached_property
-    def _failing(self) -> Array | None:
-        """Each id, or −1 if its group cannot answer; then −1 for the id −1."""
-        ids = np.where(self.status == Status.OK, np.arange(len(self.status)), -1)
-        return np.append(ids, -1).astype(np.int32) if self.status.any() else None
+    def _answering(self) -> Answering:
+        return Answering(self.status)
 
     @cached_property
-    def _whitening(self) -> SquaredProjection:
-        return SquaredProjection(self.state.moments, self.factor.whitener, summed=True)
+    def _whitening(self) -> Projection:
+        return Projection(self.state.moments, self.factor.whitener, "length", lower=True)

@@ -42,6 +42,15 @@ def test_predictors_far_from_zero_cost_no_digits(engine):
     close(found, predicted(far["x", "y"].to_numpy() - 1e12, far["z"].to_numpy()), 1e-11)
 
 
+def test_an_embeddings_last_element_is_predicted_from_the_others(engine):
+    x = sample(2, [50], 3).drop("g").to_numpy()
+    expression = pl.DataFrame({"e": x}).mvn.fit().conditional_mean("e[2]")
+    for given in x, x[:, :2]:
+        close(pl.DataFrame({"e": given}).select(expression)[:, 0], predicted(x[:, :2], x[:, 2]))
+    with pytest.raises(mvn.InputError, match="6 elements in this frame and 3 in the fit"):
+        pl.DataFrame({"e": np.hstack([x, x])}).select(expression)
+
+
 def test_a_row_that_cannot_be_predicted_is_null(engine):
     fit = grouped(a=B, few=B[:1]).mvn.fit(group_by="g")
     rows = pl.DataFrame({"x": [8, None, np.nan, 1, 1], "g": [*"aaa", "few", "new"]}, strict=False)
