@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_mvn.analyses.model_formula import Effect, Effects, effects_of
-from polars_mvn.arrays import Floats, Ints
+from polars_mvn.arrays import Floats, Ints, diagonal
 from polars_mvn.core.projectors import Basis, Partition, Projector
 from polars_mvn.errors import TooLargeError
 from polars_mvn.runtime.blocks import blockwise
@@ -36,6 +36,15 @@ class Fitted(NamedTuple):
     rank: Ints
 
 
+class Comparison(NamedTuple):
+    """Two nested models, the projector on their difference, and a root (S, r, p) of its scatter."""
+
+    without: Fitted
+    with_: Fitted
+    projector: Projector
+    root: Floats
+
+
 class Design:
     """The models that lie inside the `full` one."""
 
@@ -48,26 +57,31 @@ class Design:
         )
         self._partitions: dict[Effect, Partition] = {frozenset(): self.by_stratum}
         self._fits: dict[Effects, Fitted] = {}
-        self._widths: dict[Effect, int] = {}
+        self._keys = frozenset[str]().union(*full)
         self._codes: dict[str, Floats] = {}
 
     def fit(self, model: Effects) -> Fitted:
         return self._fits.get(model) or self._keep(model, self._fit(model))
 
-    def compare(self, smaller: Effects, larger: Effects) -> tuple[Fitted, Fitted, Projector]:
-        """The fits of two nested models, and the projector on what the larger one adds."""
+    def compare(self, smaller: Effects, larger: Effects) -> Comparison:
+        """The fits of two nested models, and what the larger one adds."""
         without, added = self.fit(smaller), larger - smaller
-        if self._width(added) > self._width(self._absorb(larger)[1]):
+        if (width := self._width(added)) > 1 and width > self._width(self._absorb(larger)[1]):
             with_ = self.fit(larger)
-            return without, with_, with_.projector - without.projector
+            root = self.root(without.residuals - with_.residuals)
+            return Comparison(without, with_, with_.projector - without.projector, root)
         gain, rank = self._span(added, without.projector)
-        left = without.residuals - gain.project(without.residuals)
-        with_ = Fitted(without.projector + gain, left, without.rank + rank)
-        return without, self._keep(larger, with_), gain
+        explained = gain.project(without.residuals)
+        with_ = Fitted(without.projector + gain, without.residuals - explained, without.rank + rank)
+        if width == 1 and rank.any():
+            root = self.by_stratum.sum(gain.parts[0].vectors[:, 0], without.residuals)[:, None]
+        else:
+            root = self.root(explained)
+        return Comparison(without, self._keep(larger, with_), gain, root)
 
     def complete_rank(self) -> Ints:
         """(S,), the rank that the full model would have if no cell were empty."""
-        free = {key: self._levels(key) - 1 for key in frozenset().union(*self.full)}
+        free = {key: self._levels(key) - 1 for key in self._keys}
         ones = np.ones(len(self.strata), np.int64)
         return sum((prod((free[key] for key in e), start=ones) for e in self.full), ones * 0)
 
@@ -141,14 +155,14 @@ class Design:
         of those combinations of them that can be estimated.
         """
         columns = np.array([j for j, effect in enumerate(self._owners) if effect in effects])
-        estimators = np.zeros((len(self.n), len(columns)))
+        estimators, independent = np.zeros((len(self.n), len(columns))), True
         for members, inverse, aliasing in self._inverses:
-            chosen, aliased = inverse[:, :, columns], aliasing[:, columns[:, None], columns]
-            if np.abs(aliased).max() > RANK_TOLERANCE:
-                values, vectors = np.linalg.eigh(aliased)
-                chosen = chosen @ (vectors * (values < RANK_TOLERANCE)[:, None, :])
+            chosen = inverse[:, :, columns]
+            if aliasing[:, columns, columns].max() > RANK_TOLERANCE:
+                values, vectors = np.linalg.eigh(aliasing[:, columns[:, None], columns])
+                chosen, independent = chosen @ (vectors * (values < RANK_TOLERANCE)[:, None]), False
             estimators[members] = chosen
-        return self._orthonormal(estimators)
+        return self._orthonormal(estimators, independent=independent)
 
     @cached_property
     def _owners(self) -> list[Effect]:
@@ -166,11 +180,11 @@ class Design:
             )
         return found
 
-    def _orthonormal(self, columns: Floats) -> tuple[Projector, Ints]:
+    def _orthonormal(self, columns: Floats, *, independent: bool = False) -> tuple[Projector, Ints]:
         """The projector on `columns` (G, c) inside each stratum, and its rank."""
         vectors, rank = np.zeros_like(columns), np.zeros(len(self.strata), np.int64)
         for strata, members in self.by_stratum.bundles:
-            basis, rank[strata] = _column_spaces(columns[members])
+            basis, rank[strata] = _column_spaces(columns[members], independent=independent)
             vectors[members, : basis.shape[2]] = basis
         return Projector((Basis(self.by_stratum, vectors[:, : rank.max()]),)), rank
 
@@ -206,9 +220,12 @@ class Design:
 
     def _width(self, effects: Collection[Effect]) -> int:
         """The number of columns that the effects take."""
-        for effect in set(effects).difference(self._widths):
-            self._widths[effect] = prod(max(int(self._levels(k).max()) - 1, 0) for k in effect)
         return sum(map(self._widths.__getitem__, effects))
+
+    @cached_property
+    def _widths(self) -> dict[Effect, int]:
+        most = {key: max(int(self._levels(key).max()) - 1, 0) for key in self._keys}
+        return {effect: prod(most[key] for key in effect) for effect in self.full}
 
     def _levels(self, key: str) -> Ints:
         return np.bincount(self._partition(frozenset([key])).strata, minlength=len(self.strata))
@@ -224,11 +241,18 @@ class Design:
         return self._partitions[keys]
 
 
-def _column_spaces(stack: Floats) -> tuple[Floats, Ints]:
+def _column_spaces(stack: Floats, *, independent: bool) -> tuple[Floats, Ints]:
     """Orthonormal bases for the columns of matrices (k, m, c), zero past their ranks (k,)."""
 
     def work(rows: slice) -> tuple[Floats, Ints]:
-        basis, sizes, _ = np.linalg.svd(stack[rows], full_matrices=False)
+        if stack.shape[2] == 1:
+            sizes = np.linalg.norm(stack[rows], axis=1)
+            basis = stack[rows] / np.maximum(sizes, RANK_TOLERANCE)[:, None]
+        elif independent:
+            basis, triangle = np.linalg.qr(stack[rows])
+            sizes = np.abs(diagonal(triangle))
+        else:
+            basis, sizes, _ = np.linalg.svd(stack[rows], full_matrices=False)
         real = sizes > RANK_TOLERANCE
         return basis * real[:, None, :], real.sum(axis=1)
 

@@ -121,9 +121,8 @@ class Model:
         )
 
     def _term(self, term: Term, smaller: Effects, larger: Effects, status: Codes) -> Hypothesis:
-        without, with_, projector = self.design.compare(smaller, larger)
-        root, df = self.design.root(without.residuals - with_.residuals), with_.rank - without.rank
-        weights = projector.diagonal(len(self.strata.ids))
+        without, with_, projector, root = self.design.compare(smaller, larger)
+        df, weights = with_.rank - without.rank, projector.diagonal(len(self.strata.ids))
         if self.covariates:
             root = adjusted_root(root, (error := self._error_of(with_)).matrix, self.covariates)
             gained = self._leverage(with_, error) - self._leverage(without, self._error_of(without))

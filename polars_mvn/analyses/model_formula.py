@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import combinations
 from typing import NamedTuple
 
 lazy from formulaic import Formula, SimpleFormula
@@ -14,6 +13,7 @@ from polars_mvn.errors import InputError, InputTypeError, NotFoundError, listing
 # A set of keys, standing for their interaction alone; the empty set is the intercept.
 type Effect = frozenset[str]
 type Effects = frozenset[Effect]
+REMEMBERED = 4096
 MARK = "\0"
 
 
@@ -22,17 +22,16 @@ class Term(NamedTuple):
     keys: Effect
 
 
-@lru_cache(4096)
+@lru_cache(REMEMBERED)
 def effects_of(keys: Effect) -> Effects:
     """All that the cells of `keys` can express: their own effect, and every lower one."""
-    return frozenset(
-        frozenset(part) for k in range(len(keys) + 1) for part in combinations(keys, k)
-    )
+    # Built from the cached lower ones, equal effects are one object, which sets compare faster.
+    return frozenset([keys]).union(*(effects_of(keys - {key}) for key in keys))
 
 
 def spanned(terms: Iterable[Term]) -> Effects:
     """The effects of the intercept and the terms, which come lowest first."""
-    found: set[Effect] = {frozenset()}
+    found = set(effects_of(frozenset()))
     for term in reversed(list(terms)):
         if term.keys not in found:
             found |= effects_of(term.keys)

@@ -153,7 +153,8 @@ class GroupCovariances:
         return Scatter(matrix, noise, self._total(own.dof))
 
     def _total(self, values: Floats) -> Floats:
-        return self.model.design.by_stratum.sum(values, np.ones(len(values)))
+        strata = self.model.strata
+        return np.bincount(strata.ids, np.where(strata.occupied, values, 0), len(strata))
 
     def _squared_length(self, weights: Floats, vectors: Floats) -> Floats:
         total = self.model.design.by_stratum.sum(weights, vectors)

@@ -1,3 +1,6 @@
+from functools import reduce
+from itertools import product
+
 import numpy as np
 import polars as pl
 import pytest
@@ -160,9 +163,8 @@ def test_many_groups_need_no_design_matrix():
 def test_sizes_under_the_null():
     data = experiments(3, 6000, [9, 14, 20], 3).with_columns(h=pl.row_index() % 43 % 3 == 0)
     fit = data.mvn.fit(group_by=["e", "g", "h"])
-    for (_, test), rows in fit.manova("g * h", within="e").group_by("term", "test"):
-        if test != "roy":
-            assert_rate(rows["p_value"] < 0.05, slack=0.004)
+    for _, rows in fit.manova("g * h", covariance="pooled", within="e").group_by("term", "test"):
+        assert_rate(rows["p_value"] < 0.05, slack=0.004)
     for _, rows in (
         fit.manova("g + h", covariates="z", within="e").filter(test="wilks").group_by("term")
     ):
@@ -192,3 +194,62 @@ def test_bad_formulas_are_named(species, formula, message):
 def test_backticks_quote_a_key(penguins):
     fit = mvn.fit(penguins, SIZE, group_by=pl.col("species").alias("the * kind"))
     assert set(fit.manova("~ `the * kind`")["term"]) == {"the * kind"}
+
+
+def test_a_key_may_be_named_like_the_intercept(sexed):
+    fit = sexed.rollup(pl.col("species").alias("1"), "sex")
+    found = fit.manova("`1` * sex")
+    assert found["term"].unique(maintain_order=True).to_list() == ["1", "sex", "1:sex"]
+    close(found["f"], sexed.manova("species * sex")["f"])
+
+
+@pytest.mark.parametrize(("ss_type", "empty"), [(1, 0), (2, 0), (3, 0), (1, 5), (2, 5)])
+def test_many_factors_match_least_squares_on_the_rows(ss_type, empty):
+    rng, keys = np.random.default_rng(0), "abcde"
+    cells = rng.permutation(list(product(range(3), *[range(2)] * 4)))[empty:]
+    levels = np.repeat(cells, rng.integers(2, 6, len(cells)), axis=0)
+    x = rng.normal(size=len(levels))
+    fit = pl.DataFrame({"x": x, **dict(zip(keys, levels.T, strict=True))}).mvn.fit(
+        group_by=list(keys)
+    )
+    found = fit.manova("*".join(keys), ss_type, covariance="pooled").filter(test="roy")
+    terms = [set(term.split(":")) for term in found["term"]]
+    coding = {
+        k: (v[:, None] == np.arange(v.max())) - 1.0 * (v[:, None] == v.max())
+        for k, v in zip(keys, levels.T, strict=True)
+    }
+
+    def columns(term):
+        return reduce(
+            lambda a, b: np.einsum("ni,nj->nij", a, b).reshape(len(x), -1), map(coding.get, term)
+        )
+
+    def left(some):
+        design = np.hstack([np.ones((len(x), 1)), *map(columns, some)])
+        fitted, _, rank, _ = np.linalg.lstsq(design, x, rcond=1e-9)
+        return np.array([np.square(x - design @ fitted).sum(), len(x) - rank])
+
+    error = left(terms)
+    for i, (term, row) in enumerate(zip(terms, found.iter_rows(named=True), strict=True)):
+        others = [terms[:i], [t for t in terms if not term <= t], terms[:i] + terms[i + 1 :]][
+            ss_type - 1
+        ]
+        squares, df = left(others) - left([*others, term])
+        assert row["df1"] == (df or None)
+        if df:
+            close(row["statistic"], squares / error[0], 1e-7)
+
+
+def test_a_printed_frame_shows_its_answer(sexed, species):
+    for found, shown in (
+        (sexed.manova("species", within="sex"), ["sex", "term", "test", "statistic", "p_value"]),
+        (sexed.repeated_measures("species"), ["term", "method", "f", "p_value"]),
+        (
+            sexed.hotelling_pairwise(within=["sex", "year"]),
+            ["group_b", "t2", "p_value", "p_adjusted"],
+        ),
+        (species.hotelling_two_sample("Adelie", "Gentoo"), ["method", "t2", "p_value"]),
+        (sexed.hotelling_paired(SIZE[0], SIZE[1]), ["t2", "p_value"]),
+        (species.mean_intervals(), ["variable", "estimate", "lower", "upper"]),
+    ):
+        assert {*shown, "status"} <= {*found.columns[:4], *found.columns[-4:]}
