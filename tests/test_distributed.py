@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from distributed import Client, LocalCluster
+from polars.testing import assert_frame_equal
 
 import polars_mvn as mvn
 from tests.support import assert_same_fit, assert_scatter, sample
@@ -104,3 +105,18 @@ def test_a_counter_across_small_parts_is_left_out(client, tmp_path, kind):
     doubled = mvn.distributed.fit(source, pl.col("x") * 2, client=client)
     with pytest.raises(mvn.InputError, match="alias"):
         doubled.mahalanobis_squared()
+
+
+def test_em_and_normality_are_those_of_one_process(client, parts):
+    lazy, whole = [part.lazy() for part in parts], pl.concat(parts)
+    options = {"group_by": "g", "fweights": "w"}
+    found, expected = mvn.distributed.fit_em(lazy, **options), mvn.fit_em(whole, **options)
+    assert found.status.tolist() == expected.status.tolist()
+    assert found.patterns().equals(expected.patterns())
+    assert_scatter(found.cov()[found.status == "ok"], expected.cov()[found.status == "ok"], 1e-10)
+    for method in ("auto", "chi2"):
+        assert_frame_equal(
+            mvn.distributed.normality(lazy, method=method, **options),
+            mvn.normality(whole, method=method, **options),
+            rel_tol=1e-8,
+        )

@@ -17,12 +17,12 @@ class EmFit(IterativeFit):
 
     On complete rows the covariance has divisor n. The estimates are not Wishart, so there are no
     p-values for means or rows, and no `merge`. They are NaN for a group whose `status` is not `ok`.
-    Only rows without any value count as dropped.
+    Only rows without any value count as dropped. It scores rows, plots and saves as `Fit` does.
     """
 
     @property
     def iterations(self) -> Any:
-        """The EM steps taken, (G,)."""
+        """The E steps taken, (G,). Monotone patterns take two: one solves, and one evaluates."""
         return self._per_group(self._state.details["iterations"].to_numpy())
 
     @property

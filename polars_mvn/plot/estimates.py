@@ -10,6 +10,7 @@ lazy from scipy import special
 from polars_mvn.analyses import components, estimates
 from polars_mvn.analyses.labelled import labelled
 from polars_mvn.core.linalg import factorise
+from polars_mvn.core.status import first_failure
 from polars_mvn.errors import InputError, check_choice, check_probability
 from polars_mvn.formulas.hotelling import t2_critical
 from polars_mvn.plot.base import FREE, Chart, Plotter, by_group, group_names, key_names, require_few
@@ -133,7 +134,7 @@ def _outlines(state: State, level: float, *, of_mean: bool) -> pl.DataFrame:
     require_few(len(state) * OUTLINE)
     moments = state.moments
     s = moments.own_scatter.divided(moments.dof)
-    require_group("ellipses", state, status := s.factor().status)
+    require_group("ellipses", state, status := first_failure(moments.status, s.factor().status))
     with np.errstate(all="ignore"):
         squared = (
             t2_critical(1 - level, 2, moments.dof) / moments.n_effective
