@@ -19,6 +19,7 @@ SUITES = [
     "sql",
     "cluster",
     "public_data",
+    "calibration_covariances",
 ]
 
 if __name__ == "__main__":

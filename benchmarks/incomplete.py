@@ -1,4 +1,4 @@
-"""`fit_em` and `normality` against a plain fit, and EM against R."""
+"""`fit_em` and `normality` against a plain fit, EM against R, and its slow cases."""
 
 import shutil
 import subprocess
@@ -54,6 +54,24 @@ def em():
     row(seconds / 10, peer * M, peer * M / (seconds / 10))
 
 
+def iterations():
+    table("E steps on slow cases", "case", "rows", "columns", "steps", "seconds")
+    rng = np.random.default_rng(0)
+    for name, n, p, starts, share in [
+        ("staggered starts", 2500, 30, 2440, 0),
+        ("staggered starts, 0.2% missing besides", 2500, 30, 2440, 0.002),
+        ("80% missing", 2000, 8, 0, 0.8),
+        ("90% missing", 5000, 6, 0, 0.9),
+    ]:
+        x = rng.normal(size=(n, 1)) + rng.normal(size=(n, p))
+        x[(np.arange(n)[:, None] < np.linspace(0, starts, p)) | (rng.random((n, p)) < share)] = (
+            np.nan
+        )
+        data = pl.DataFrame(x)
+        seconds, found = best(lambda: mvn.fit_em(data, max_iterations=20_000), 2)
+        row(name, n, p, found.iterations, seconds)
+
+
 def normality():
     table("50M × 8 in 10 groups, seconds", "source", "fit", "normality", "ratio")
     path = Workload(50 * M, 8, 10).path()
@@ -66,6 +84,6 @@ def normality():
 
 def main():
     warnings.simplefilter("ignore", mvn.DroppedRowsWarning)
-    for part in (em, normality):
+    for part in (em, iterations, normality):
         if wanted(part.__name__):
             part()

@@ -22,10 +22,5 @@ first_week = pl.col("day") <= date(2024, 3, 7)
 reference = daily.filter(first_week).rollup()
 
 drift = daily.filter(~first_week).divergence(reference)
-# What sampling alone would give.
-h = 1 / pl.col("n_a") + 1 / pl.col("n_b")
-print(
-    drift.select(
-        "day", "kl_mean", "kl_cov", noise_mean=width * h / 2, noise_cov=width * (width + 1) * h / 4
-    )
-)
+# Sampling alone keeps `kl` above zero, while `kl_unbiased` is near zero until something moves.
+print(drift.select("day", "kl_mean", "kl_cov", "kl", "kl_unbiased"))
