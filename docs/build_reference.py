@@ -43,6 +43,7 @@ def reference():
         "Fit": [inspect.getdoc(mvn.Fit).split("\n\n>>>")[0] + "\n", *members("Fit.", mvn.Fit)],
         "Plots": members("Fit.plot.", Plots),
         "EmFit": [inspect.getdoc(mvn.EmFit) + "\n", *members("EmFit.", mvn.EmFit)],
+        "Expressions": functions("mvn.expr.", mvn.expr),
         "DuckDB": functions("mvn.sql.", mvn.sql),
         "Dask": functions("mvn.distributed.", mvn.distributed),
     }

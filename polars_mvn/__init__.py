@@ -24,7 +24,7 @@ from polars_mvn.errors import (
 )
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
-lazy from polars_mvn import distributed, sql
+lazy from polars_mvn import distributed, expr, sql
 
 __all__ = [
     "BiasedByMissingError",
@@ -45,6 +45,7 @@ __all__ = [
     "TooFewRowsError",
     "TooLargeError",
     "distributed",
+    "expr",
     "fit",
     "fit_em",
     "from_moments",

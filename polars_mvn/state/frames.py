@@ -142,6 +142,11 @@ def _series(name: str, values: Field, size: int) -> pl.Series:
         return _STATUS[values.astype(np.uint32)]
     if values.ndim == 1:
         return floats(values) if values.dtype.kind == "f" else pl.Series(values)
+    return array_column(values)
+
+
+def array_column(values: Array) -> pl.Series:
+    """As `nested`, with null for a row that is all NaN."""
     absent = np.isnan(values.reshape(len(values), prod(values.shape[1:]))[:, 0])
     absent[absent] = np.isnan(values[absent]).all(axis=tuple(range(1, values.ndim)))
     return null_where(nested(values), absent)
