@@ -1,4 +1,4 @@
-"""Row expressions against SciPy and scikit-learn."""
+"""Row expressions against SciPy and scikit-learn, and the control charts."""
 
 from functools import partial
 
@@ -11,6 +11,7 @@ from sklearn.mixture import GaussianMixture
 import polars_mvn as mvn
 from benchmarks.harness import best, figure, row, table, wanted
 from benchmarks.workloads import M, Workload
+from polars_mvn.formulas.mewma import known_limit
 
 
 def log_density(workload):
@@ -36,6 +37,22 @@ def first_and_again(data, make):
     return f"{figure(first)} ({figure(best(lambda: data.select(kept))[0])})"
 
 
+def control_charts(data, fits):
+    """`fits` have no keys, few groups and many; `data` has all their keys."""
+    table("Control charts of those rows, seconds", "call", "no groups", "few groups", "many groups")
+    for name, call in {
+        "empirical control_limit": lambda fit: fit.control_limit(0.05, rows="new", source=data),
+        "mewma_limit": lambda fit: (known_limit.cache_clear(), fit.mewma_limit(370)),
+        "subgroup_t2": lambda fit: fit.subgroup_t2(reference=fits[0]),
+        "plot.control_chart": lambda fit: fit.plot.control_chart(data, rows="fitted"),
+        "plot.mewma": lambda fit: fit.plot.mewma(data),
+        "plot.qq": lambda fit: fit.plot.qq(data),
+        "plot.subgroup_t2": lambda fit: fit.plot.subgroup_t2(reference=fits[0]),
+    }.items():
+        if wanted(name):
+            row(name, *(best(partial(call, fit), 3)[0] for fit in fits))
+
+
 def main():
     table("log_density, seconds", "rows", "ours", "SciPy", "scikit-learn", "faster peer ÷ ours")
     for workload in (
@@ -58,9 +75,12 @@ def main():
         "log_density": lambda fit: fit.log_density(),
         "outlier_p_value": lambda fit: fit.outlier_p_value(rows="new"),
         "contributions": lambda fit: fit.contributions(),
+        "mewma": lambda fit: fit.mewma(),
+        "mewma_contributions": lambda fit: fit.mewma_contributions(),
     }.items():
         if wanted(name):
             row(name, *(first_and_again(data, partial(make, fit)) for fit in fits))
+    control_charts(data, fits[:3])
 
     table(
         "Classifying 2M × 8 into 10 groups, seconds", "expression", "ours", "scikit-learn", "ratio"

@@ -25,6 +25,7 @@ from polars_mvn.state.refusals import require_group, require_stratum
 from polars_mvn.state.selection import Selection, choose_names
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
+from polars_mvn.state.windows import require_own_window
 
 WHAT = "the subgroups' T²"
 
@@ -100,6 +101,8 @@ def _matched(state: State, reference: State, within: list[str]) -> tuple[Strata,
     if absent := [name for name in state.columns if name not in reference.columns]:
         raise NotFoundError(f"The reference has no column {listing(absent)}.")
     shared = [name for name in within if name in reference.keys.columns]
+    if set(shared) & set(reference.windowed):
+        require_own_window(reference, fitted=False)
     baseline = Strata.of(reference.select(state.columns), shared)
     if reference.notes.estimator != "sample" and len(baseline) < len(reference):
         raise InputError(

@@ -56,6 +56,13 @@ def headings(keys: pl.DataFrame, groups: Ints) -> dict[int, str]:
 
 def stacked(panels: list[Chart], columns: int, title: str, notes: list[str]) -> Chart:
     """The panels under one title, with `notes` of what they leave out where none can miss them."""
+    if len(panels) == 1:
+        # Unlike a concatenation, a single chart takes a new width or more layers.
+        own = panels[0].title.to_dict()
+        lines = [line for line in (own["text"], own.get("subtitle")) if line]
+        return panels[0].properties(
+            title=alt.TitleParams([title, *notes], subtitle=lines, anchor="start", offset=10)
+        )
     heading = alt.TitleParams(
         title, subtitle=notes or alt.Undefined, subtitleColor=ALARM, anchor="start", offset=10
     )

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 lazy from scipy import special
 
+from polars_mvn.arrays import Ints
 from polars_mvn.plot.base import ALARM, QUIET, RULE, Chart, drawable, group_names, stacked
 
 WITHIN, BY_CHANCE, OVER, UNUSUAL = (
@@ -16,7 +17,9 @@ WITHIN, BY_CHANCE, OVER, UNUSUAL = (
     "alarm",
     "more or higher alarms than chance explains",
 )
-COLOURS = {WITHIN: QUIET, BY_CHANCE: "#d9b35c", OVER: ALARM, UNUSUAL: ALARM}
+# Without p-values, nothing can be said of an alarm's height.
+FEW, MANY = "no more alarms than chance explains", "more alarms than chance explains"
+YELLOW = "#d9b35c"
 # The chance that a thinned panel of a stable process has any red point is at most this.
 FALSE_SIGNAL = 0.05
 # Past this multiple of the limit, a linear axis would press the limit flat against zero.
@@ -45,13 +48,16 @@ class Panels:
 
     def draw(self, runs: pl.DataFrame, names: dict[int, str], notes: list[str]) -> Chart:
         """`names` has the panels' headings, and `notes` tell of what is left out."""
+        if runs["x"].dtype.is_float():
+            runs = runs.with_columns(pl.when(pl.col("x").is_finite()).then("x"))
         if lost := runs["x"].null_count():
             notes = [*notes, f"Not drawn: {_counted(lost, 'point')} without {self.x_title}."]
         if endless := int(runs["value"].is_infinite().sum()):
             notes = [*notes, f"Infinite, and drawn at the top: {_counted(endless, 'point')}."]
         parts = runs.partition_by("panel", as_dict=True)
         thinned = bool((runs["count"] > 1).any())
-        kinds = [WITHIN, BY_CHANCE, UNUSUAL] if thinned else [WITHIN, OVER]
+        judged = [BY_CHANCE, UNUSUAL] if "p_value" in runs else [FEW, MANY]
+        kinds = [WITHIN, *judged] if thinned else [WITHIN, OVER]
         panels = [
             self._panel(part, names.get(panel), kinds, 240 if len(parts) == 1 else 140)
             for (panel,), part in parts.items()
@@ -59,7 +65,8 @@ class Panels:
         return stacked(panels, 1, self.title, notes).resolve_scale(color="shared")
 
     def _panel(self, runs: pl.DataFrame, name: str | None, kinds: list[str], height: int) -> Chart:
-        limit, y_title = runs["upper"], "T²"
+        """`kinds` names the quiet points, the yellow ones if it is thinned, and the red ones."""
+        limit, y_title, thinned = runs["upper"], "T²", OVER not in kinds
         x, kind = _axis(runs["x"])
         if "label" in runs and limit.n_unique() > 1:
             runs = runs.with_columns(pl.col("value") / limit, upper=1.0)
@@ -67,41 +74,42 @@ class Panels:
         data = runs.with_columns(
             drawable("value", pl.max("upper")),
             x=x,
-            kind=self._kinds(runs, thinned=UNUSUAL in kinds),
+            kind=pl.Series(kinds)[self._grades(runs, thinned=thinned)],
         ).drop("p_value", strict=False)
-        y, base = _y(data, y_title), alt.Chart(data).encode(self._x(kind))
+        y, base = _y(data, y_title), alt.Chart(data).encode(self._x(kind, runs["x"].dtype))
         colour = alt.Color(
             "kind:N",
-            scale=alt.Scale(domain=kinds, range=[COLOURS[kind] for kind in kinds]),
+            scale=alt.Scale(domain=kinds, range=[QUIET, *[YELLOW] * thinned, ALARM]),
             legend=alt.Legend(title=None, orient="bottom", labelLimit=0),
         )
         marks = base.mark_circle(size=36 if len(data) < 100 else 16, opacity=0.9).encode(
             y, colour, tooltip=self._tooltip(data, kind, y_title)
         )
         line = base.mark_line(color=QUIET, size=1, opacity=0.4).encode(y)
-        joined = self.joined and UNUSUAL not in kinds
+        joined = self.joined and not thinned
         chart = alt.layer(*[line] * joined, marks, _limit_line(base, limit))
         return chart.properties(width=640, height=height, title=self._heading(data, name))
 
-    def _x(self, kind: str) -> alt.X:
+    def _x(self, kind: str, dtype: pl.DataType) -> alt.X:
         x = alt.X(f"x:{kind}", title=self.x_title)
         if kind == "T":
             return x.scale(padding=8).axis(tickCount=8)
         if kind == "Q":
-            return x.scale(padding=8, nice=False, zero=False).axis(tickCount=8)
+            x = x.scale(padding=8, nice=False, zero=False)
+            return x.axis(tickCount=8, tickMinStep=int(dtype.is_integer()))
         x = x.sort(field="position", op="min")
         return x.axis(labelOverlap=True, labelSeparation=8, labelAngle=0, ticks=False)
 
-    def _kinds(self, runs: pl.DataFrame, *, thinned: bool) -> pl.Series:
+    def _grades(self, runs: pl.DataFrame, *, thinned: bool) -> Ints:
         """In a long series most runs hold a false alarm, so only those that stand out are red."""
         alarms, count = runs["alarms"].to_numpy(), runs["count"].to_numpy()
         if not thinned:
-            return pl.Series(np.where(alarms, OVER, WITHIN))
+            return alarms
         level = FALSE_SIGNAL / 2 / len(runs)
         unusual = self.independent & (special.bdtrc(alarms - 1, count, self.alpha) < level)
         if "p_value" in runs:
             unusual |= runs["p_value"].to_numpy() * count < level
-        return pl.Series(np.where(alarms, np.where(unusual, UNUSUAL, BY_CHANCE), WITHIN))
+        return np.where(alarms, 1 + unusual, 0)
 
     def _heading(self, runs: pl.DataFrame, name: str | None) -> alt.TitleParams:
         alarms, count = int(runs["alarms"].sum()), int(runs["count"].sum())
@@ -112,9 +120,10 @@ class Panels:
         asides = []
         if count > len(runs):
             asides.append(f"Each point is the highest of {np.max(runs['count'].to_numpy()):,}.")
-        if len(red := runs.filter(pl.col("kind").is_in([OVER, UNUSUAL]))["variable"]):
+        if len(red := runs.filter(pl.col("kind").is_in([OVER, UNUSUAL, MANY]))["variable"]):
             leading = red.mode().sort()[0]
-            share = f"{(red == leading).sum():,} of {_counted(len(red), 'red point')}"
+            led = (red == leading).sum()
+            share = f"{led:,} of {len(red):,} red points" if led < len(red) else "every red point"
             asides.append(f"The column {leading} leads in {share}.")
         return alt.TitleParams(
             said if name is None else f"{name} — {said}",

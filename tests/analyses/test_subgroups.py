@@ -77,6 +77,15 @@ def test_a_stratum_with_one_subgroup_or_an_infinity_does_not_stop_the_others():
     assert found["status"].to_list() == ["too_few_rows", "ok", "ok", "non_finite", "non_finite"]
 
 
+def test_each_subgroup_can_be_tested_against_a_window_of_earlier_ones():
+    fit = sample(0, [9] * 4, 2).mvn.fit(group_by="g")
+    found = fit.subgroup_t2(reference=fit.rolling("g", 2, closed="left"), within="g")
+    earlier = fit.filter(pl.col("g").is_in([1, 2])).rollup()
+    close(found["p_value"][3], fit.filter(g=3).subgroup_t2(reference=earlier)["p_value"])
+    with pytest.raises(mvn.InputError, match="closed='left'"):
+        fit.subgroup_t2(reference=fit.rolling("g", 2), within="g")
+
+
 def test_refusals_name_the_fix():
     rows = sample(0, [1] * 9, 2)
     fit = rows.mvn.fit(group_by="g")

@@ -71,7 +71,7 @@ def test_qq_has_a_panel_for_each_of_a_few_groups():
     for sizes, panels in (([20] * 12, 12), ([20] * 13, 1)):
         data = sample(0, sizes, 2)
         chart = data.mvn.fit(group_by="g").plot.qq(data)
-        assert len(chart.concat) == panels
+        assert len(getattr(chart, "concat", [chart])) == panels
     assert drawn(chart).height > 100
 
 

@@ -7,7 +7,7 @@ import pytest
 import vl_convert
 
 import polars_mvn as mvn
-from polars_mvn.plot.panels import BY_CHANCE, UNUSUAL
+from polars_mvn.plot.panels import BY_CHANCE, FEW, MANY, UNUSUAL
 from tests.support import close, sample
 
 
@@ -20,7 +20,7 @@ def panels(chart):
         data = marks.get("data") or panel.get("data") or spec["data"]
         return pl.DataFrame(spec["datasets"][data["name"]])
 
-    return [(panel["title"]["text"], points(panel)) for panel in spec["concat"]]
+    return [(panel["title"]["text"], points(panel)) for panel in spec.get("concat", [spec])]
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_unscored_rows_are_counted_on_the_chart():
         fit.plot.mewma(rows),
         fit.plot.qq(rows),
     ):
-        assert chart.title.subtitle == [
+        assert chart.title.text[1:] == [
             "Not scored: 62 of 63 rows (60 with a key that the fit never saw, 1 with a missing "
             "value, 1 in a group that cannot answer)."
         ]
@@ -104,6 +104,21 @@ def test_a_chart_takes_an_empirical_limit_from_its_baseline():
         fit.plot.control_chart(rows, rows="new", method="empirical")
 
 
+def test_an_empirical_limit_judges_only_the_number_of_alarms():
+    history = sample(0, [20_000], 2).drop("g")
+    rows = history.with_columns(pl.col("x") + 9 * (pl.row_index() >= 19_200))
+    chart = history.mvn.fit().plot.control_chart(rows, rows="new", baseline=history)
+    ((_, points),) = panels(chart.properties(width=300))
+    assert ((points["kind"] == MANY) == (points["x"] >= 19_200)).all()
+    assert FEW in points["kind"]
+
+
+def test_notes_stand_above_several_panels():
+    rows = sample(0, [20, 20], 2).with_columns(t=pl.Series([np.nan, *range(39)], dtype=float))
+    chart = rows.mvn.fit(["x", "y"], group_by="g").plot.control_chart(rows, rows="new", x="t")
+    assert chart.title.subtitle == ["Not drawn: 1 point without t."]
+
+
 def test_the_subgroup_chart_shows_the_frame():
     rows = sample(0, [3, 5, 4, 6] * 5, 2).with_columns(line=pl.col("g") % 2)
     fit = rows.mvn.fit(group_by=["line", "g"])
@@ -119,7 +134,7 @@ def test_many_subgroups_are_thinned_and_absent_ones_counted():
     ((_, points),) = panels(chart := fit.plot.subgroup_t2())
     assert len(points) == 750
     assert points["alarms"].sum() == (fit.subgroup_t2()["p_value"] < 0.0027).sum()
-    assert chart.title.subtitle == ["Not scored: 1 of 6,000 subgroups ('too_few_rows')."]
+    assert chart.title.text[1:] == ["Not scored: 1 of 6,000 subgroups ('too_few_rows')."]
 
 
 @pytest.mark.parametrize(
