@@ -76,7 +76,7 @@ class Panels:
             x=x,
             kind=pl.Series(kinds)[self._grades(runs, thinned=thinned)],
         ).drop("p_value", strict=False)
-        y, base = _y(data, y_title), alt.Chart(data).encode(self._x(kind, runs["x"].dtype))
+        y, base = _y(data, y_title), alt.Chart(data).encode(self._x(kind, len(data)))
         colour = alt.Color(
             "kind:N",
             scale=alt.Scale(domain=kinds, range=[QUIET, *[YELLOW] * thinned, ALARM]),
@@ -90,13 +90,13 @@ class Panels:
         chart = alt.layer(*[line] * joined, marks, _limit_line(base, limit))
         return chart.properties(width=640, height=height, title=self._heading(data, name))
 
-    def _x(self, kind: str, dtype: pl.DataType) -> alt.X:
+    def _x(self, kind: str, points: int) -> alt.X:
         x = alt.X(f"x:{kind}", title=self.x_title)
         if kind == "T":
             return x.scale(padding=8).axis(tickCount=8)
         if kind == "Q":
             x = x.scale(padding=8, nice=False, zero=False)
-            return x.axis(tickCount=8, tickMinStep=int(dtype.is_integer()))
+            return x.axis(tickCount=min(8, max(points // 2, 1)))
         x = x.sort(field="position", op="min")
         return x.axis(labelOverlap=True, labelSeparation=8, labelAngle=0, ticks=False)
 
