@@ -14,6 +14,7 @@ SUITES = [
     "methods",
     "memory",
     "scoring",
+    "calibration_charts",
     "regression",
     "incomplete",
     "sql",
