@@ -25,7 +25,7 @@ from polars_mvn.state.state import State
 BLOCKS_PER_PART = 16
 # Polars does not say how many rows a query has. A batch this long is taken for one of so many.
 MORSEL, STREAMED = 50_000, 16
-# Polars joins the parts of a result into a second copy.
+# Polars may be working on another batch meanwhile, or copy this one to join its parts.
 OUTPUT_COPIES = 2
 WAY_OUT = "Score fewer rows at a time, or filter the fit to fewer groups or columns."
 
@@ -33,7 +33,7 @@ WAY_OUT = "Score fewer rows at a time, or filter the fit to fewer groups or colu
 def row_expression(
     name: str,
     dtype: pl.DataType,
-    state: State | Sequence[str],
+    state: State,
     keys: Sequence[str],
     compute: Callable[[Batch], pl.Series],
     *,
@@ -45,10 +45,9 @@ def row_expression(
     If `elementwise`, it runs on several threads. Otherwise `compute` gets all rows in one batch.
     `unread` are further columns of the fit, which an embedding may hold beside the state's.
     """
-    columns, computed_keys = state.columns if isinstance(state, State) else state, pl.DataFrame()
-    if isinstance(state, State):
-        require_scorable(state, keys)
-        computed_keys = subset(state.keys, [k for k in keys if k in state.notes.computed_keys])
+    require_scorable(state, keys)
+    columns = state.columns
+    computed_keys = subset(state.keys, [key for key in keys if key in state.notes.computed_keys])
     outputs = _values_in(dtype)
     elements = {column: element for column in columns if (element := split_element(column))}
     fitted = [*elements.values(), *filter(None, map(split_element, unread))]
