@@ -157,7 +157,7 @@ def test_dropping_rows_is_biased_and_em_is_not():
     )
     data = data.with_columns(y=pl.when(pl.col("x") < 0.3).then("y"))
     with pytest.warns(mvn.DroppedRowsWarning):
-        assert data.mvn.fit().mean[1] < -0.4
+        assert data.mvn.fit(missing="drop").mean[1] < -0.4
     em = data.mvn.fit_em()
     assert np.abs(em.mean).max() < 0.015
     assert np.abs(em.cov() - [[1, 0.8], [0.8, 1]]).max() < 0.02
