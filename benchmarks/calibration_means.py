@@ -3,6 +3,7 @@
 Every experiment is a stratum of one fit, so each test is a single call with `within=`.
 """
 
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ import polars as pl
 import polars_mvn as mvn
 from benchmarks.harness import row, table, wanted
 
-EXPERIMENTS = 4000
+EXPERIMENTS = 5000
 # Wide or long experiments are repeated less often, but at least this many times.
-MAX_VALUES, MIN_EXPERIMENTS = 12_000_000, 1500
+MAX_VALUES, MIN_EXPERIMENTS = 15_000_000, 2000
 
 # Each has mean 0, so that scaling a group changes only its spread.
 DATA = {
@@ -31,28 +32,32 @@ SKEWED = ("0/1", "zero-heavy")
 
 
 class Design(NamedTuple):
-    """Groups `g` of these sizes and standard deviations. With `across`, the cells `a` × `b`."""
+    """Groups `g` of these sizes and standard deviations, in p columns.
+
+    With `across`, they are the cells of `a` × `b`, where `b` has that many levels. If `staggered`,
+    each group has its standard deviation in one column of its own.
+    """
 
     sizes: tuple[int, ...]
     p: int
     spreads: tuple[float, ...] = ()
     across: int = 0
+    staggered: bool = False
 
     def __str__(self):
         def listed(values):
-            halves = values[: len(values) // 2], values[len(values) // 2 :]
-            if len(values) > 6 and all(len(set(half)) == 1 for half in halves):
-                return ", ".join(f"{len(half)} × {half[0]}" for half in halves)
-            return ", ".join(map(str, values))
+            runs = [(value, len(list(run))) for value, run in groupby(values)]
+            return ", ".join(f"{k} × {v}" if k > 2 else ", ".join([str(v)] * k) for v, k in runs)
 
         spreads = f"; SD {listed(self.spreads)}" if self.spreads else ""
-        return f"n {listed(self.sizes)}; p {self.p}{spreads}"
+        return f"n {listed(self.sizes)}; p {self.p}{spreads}" + ", a column each" * self.staggered
 
 
 ONE_GROUP = [Design((20,), 3), Design((60,), 20), Design((200,), 3), Design((12,), 10)]
 TWO_GROUPS = [
     Design((20, 20), 6),
     Design((20, 20), 6, (3, 1)),
+    Design((42, 42), 14, (2, 1)),
     Design((20, 200), 3),
     Design((20, 200), 6, (1.15, 1)),
     Design((20, 200), 6, (3, 1)),
@@ -72,6 +77,8 @@ ONE_WAY = [
     Design((20,) * 6 + (60,) * 6, 5, (1.1,) * 6 + (1,) * 6),
     Design((20,) * 6 + (60,) * 6, 5, (3,) * 6 + (1,) * 6),
     Design((20, 20, 20, 20, 20, 20), 6, (6, 1, 1, 1, 1, 1)),
+    Design((20,) * 12, 6, (2,) + (1,) * 11),
+    Design((21, 21, 21, 21), 7, (5, 5, 5, 5), staggered=True),
     Design((8, 12, 40), 6, (3, 2, 1)),
 ]
 FACTORIAL = [
@@ -99,7 +106,8 @@ def simulate(design, data="normal", *, shift=0.0, covariate=False, count=None, s
     g = np.tile(np.repeat(np.arange(len(sizes)), sizes), count)
     values = DATA[data](rng, (len(g), p))
     if design.spreads:
-        values *= np.array(design.spreads)[g, None]
+        scaled = np.eye(len(sizes), p) if design.staggered else np.ones(p)
+        values *= (np.array(design.spreads)[:, None] ** scaled)[g]
     values[:, 0] += shift * (g == 0)
     keys = {"e": np.repeat(np.arange(count), sum(sizes))}
     keys |= {"a": g // design.across, "b": g % design.across} if design.across else {"g": g}
@@ -185,7 +193,7 @@ def main():
     if wanted("One group"):
         one_sample()
     sizes("Two groups", TWO_GROUPS, [two_sample])
-    sizes("Two groups and a covariate", TWO_GROUPS[2:6], [two_sample], covariate=True)
+    sizes("Two groups and a covariate", TWO_GROUPS[3:7], [two_sample], covariate=True)
     sizes("One way", ONE_WAY, [manova, repeated])
     sizes("All pairs", ONE_WAY[2:5], [pairwise])
     sizes("One way and a covariate", ONE_WAY[2:5], [manova], covariate=True)

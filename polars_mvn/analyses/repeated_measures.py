@@ -105,7 +105,7 @@ def _separate(groups: GroupCovariances, hypothesis: Hypothesis) -> tuple[Error, 
 
     excess = effective[groups.model.strata.ids] + 1
     chance = excess / (groups.own.dof + excess)
-    dofs, judged = groups.matched_dofs(hypothesis, measure, chance)
+    dofs, judged = groups.matched_dofs(hypothesis, groups.measured(measure), chance)
     scaled = omega.matrix / (q * level)[:, None, None]
     rms = np.sqrt(trace_of_product(scaled, scaled) * effective)
     ratios, nominal_dof = (

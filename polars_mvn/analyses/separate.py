@@ -36,6 +36,7 @@ class SeparateTerm(NamedTuple):
     values: Floats
     variances: Floats
     dofs: Dofs
+    unevenness: Floats
     status: Codes
     evidence: Evidence
 
@@ -92,22 +93,26 @@ class GroupCovariances:
         dof: Floats = hypothesis.df**2 / self._total(hypothesis.weights**2 / self.own.dof)
         return dof
 
-    def matched_dofs(
-        self, hypothesis: Hypothesis, measure: Callable[[Floats, Array], Floats], chance: Floats
-    ) -> tuple[Dofs, Dofs]:
-        """The degrees of freedom for the test, and larger ones by which to judge pooling.
-
-        `measure(covariances, strata)` gives vectors whose inner products are the covariances of
-        the groups' contributions to H. If the groups' covariances are equal, then `chance` (G,) is
-        the share of each squared length that is sampling error. The second pair leaves that out,
-        since many small groups would otherwise always look unequal.
-        """
-        ids, own, q = self.model.strata.ids, self.own, hypothesis.df
+    def measured(self, measure: Callable[[Floats, Array], Floats]) -> Floats:
+        """(G, d), `measure(covariances, strata)` of all the groups."""
+        ids, own = self.model.strata.ids, self.own
 
         def work(rows: slice) -> Floats:
             return measure(own.matrix[rows] / own.dof[rows, None, None], ids[rows])
 
-        vectors = blockwise(work, len(ids), own.p**2)
+        return blockwise(work, len(ids), own.p**2)
+
+    def matched_dofs(
+        self, hypothesis: Hypothesis, vectors: Floats, chance: Floats
+    ) -> tuple[Dofs, Dofs]:
+        """The degrees of freedom for the test, and larger ones by which to judge pooling.
+
+        The inner products of `vectors` (G, d) are the covariances of the groups' parts of H. If
+        the groups' covariances are equal, then `chance` (G,) is the share of each squared length
+        that is sampling error. The second pair leaves that out, since many small groups would
+        otherwise always look unequal.
+        """
+        ids, own, q = self.model.strata.ids, self.own, hypothesis.df
         lengths, whole = dot(vectors, vectors), self._squared_length(hypothesis.weights, vectors)
         error = hypothesis.weights**2 * lengths / own.dof
         if (q <= 1).all():
@@ -133,7 +138,13 @@ class GroupCovariances:
             return features(congruent(whitener, covariances))
 
         chance = (p + 3) / ((p + 1) * self.own.dof + p + 3)
-        dofs, judged = self.matched_dofs(hypothesis, measure, chance)
+        vectors = self.measured(measure)
+        dofs, judged = self.matched_dofs(hypothesis, vectors, chance)
+        if (hypothesis.df > 1).any():
+            most = self._trace_dof(hypothesis, vectors)
+            dofs, judged = (Dofs(np.minimum(d.hypothesis, most), d.error) for d in (dofs, judged))
+        shares = hypothesis.weights * vectors[:, -1] / p
+        unevenness = self._total(shares**3) / self._total(shares**2) ** 2
         ratios = Ratios.of(
             self._pooled_factor.sandwich(omega.matrix) / hypothesis.df[:, None, None]
         )
@@ -141,7 +152,22 @@ class GroupCovariances:
         values = eigenvalues(hypothesis.root, factor.whitener, hypothesis.df)
         small = too_small(self.smallest, nominal_dof, self.model.error.p)
         status = first_failure(small, factor.status)
-        return SeparateTerm(values, diagonal(omega.matrix), dofs, status, evidence)
+        return SeparateTerm(values, diagonal(omega.matrix), dofs, unevenness, status, evidence)
+
+    def _trace_dof(self, hypothesis: Hypothesis, vectors: Floats) -> Floats:
+        """The ν_H that gives tr Ω⁻¹H the right variance, from the groups' `features`.
+
+        It is the lower one when groups are wide in different directions, and all the statistics
+        but Roy's are nearly that trace.
+        """
+        entries, traces, nu = vectors[:, :-1], vectors[:, -1], np.maximum(self.own.dof, 2)
+        q, plain = hypothesis.df, hypothesis.projector.diagonal(len(vectors))
+        squares = dot(entries, entries)
+        unbiased = nu**2 / ((nu - 1) * (nu + 2)) * (squares - traces**2 / nu)
+        variance = hypothesis.projector.squared_sum(entries, len(q))
+        variance -= self._total(plain**2 * (squares - unbiased)) * (1 - 1 / q)
+        dof: Floats = 1 / np.clip(variance / self._squared_length(plain, entries), 1 / q, 1)
+        return dof
 
     @cached_property
     def _pooled_factor(self) -> Factor:

@@ -9,7 +9,7 @@ import polars as pl
 from polars_mvn.analyses.separate import methods, needs_own_covariances
 from polars_mvn.arrays import Array, Bools, Floats
 from polars_mvn.core.result import Result
-from polars_mvn.core.status import Codes
+from polars_mvn.core.status import Codes, Status
 from polars_mvn.formulas.missing_bias import biased
 from polars_mvn.state.frames import Field, result_frame, text
 from polars_mvn.state.keys import rows_of
@@ -47,7 +47,10 @@ def term_frame(
 
     The covariance that was used goes in `method`, or in `covariance` if the kinds take that name.
     """
-    require_stratum(what + needs_own_covariances(separate, result.status), strata, result.status)
+    what += needs_own_covariances(separate, result.status)
+    if ss_type == 3 and (result.status == Status.NOT_IDENTIFIED).any():
+        what += " of type 3 (ss_type=2 allows empty cells)"
+    require_stratum(what, strata, result.status)
     ((kind, names),) = kinds.items()
     stratum, term, position = np.indices(result.status.shape, np.uint32).reshape(3, -1)
     fields: dict[str, Field] = {

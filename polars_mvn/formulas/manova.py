@@ -12,7 +12,7 @@ from polars_mvn.core.spectra import singular_values, singular_vectors
 from polars_mvn.core.status import Status, flag
 from polars_mvn.core.tails import f_tail
 from polars_mvn.formulas.difference import residual_weights
-from polars_mvn.formulas.roy import log_tail
+from polars_mvn.formulas.roy import log_tail, uneven_log_tail
 from polars_mvn.runtime.blocks import blockwise
 
 type Roy = Literal["auto", "bound"]
@@ -23,6 +23,7 @@ class Roots(NamedTuple):
     """The eigenvalues `values` (..., k) of E⁻¹H, largest first and zero past the first s.
 
     H has q degrees of freedom and E has ν, in p columns. Neither need be a whole number.
+    `unevenness` is as in `uneven_log_tail`, if H is only nearly a Wishart matrix.
     """
 
     values: Floats
@@ -30,15 +31,16 @@ class Roots(NamedTuple):
     p: Array
     q: Array
     nu: Array
+    unevenness: Floats | None = None
 
     @classmethod
     def of(cls, values: Floats, p: Array | int, q: Array, nu: Array) -> Roots:
         """For a hypothesis of rank q."""
         return cls(values, np.minimum(p, q), np.asarray(p), q, nu)
 
-    def rescaled(self, q: Floats, nu: Floats) -> Roots:
+    def rescaled(self, q: Floats, nu: Floats, unevenness: Floats | None = None) -> Roots:
         """The roots of q·H and ν·E, on those degrees of freedom."""
-        return Roots(self.values * (q / nu)[..., None], self.s, self.p, q, nu)
+        return Roots(self.values * (q / nu)[..., None], self.s, self.p, q, nu, unevenness)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +66,7 @@ def eigenvalues(root: Floats, whitener: Floats, rank: Array) -> Floats:
 
 
 def pillai_test(roots: Roots) -> MultivariateTest:
-    values, s, p, q, nu = roots
+    values, s, p, q, nu, _ = roots
     value = (values / (1 + values)).sum(axis=-1)
     # s − V, summed directly so that it keeps its digits when V is nearly s.
     rest = ((np.arange(values.shape[-1]) < s[..., None]) / (1 + values)).sum(axis=-1)
@@ -73,7 +75,7 @@ def pillai_test(roots: Roots) -> MultivariateTest:
 
 def wilks_test(roots: Roots) -> MultivariateTest:
     """With Rao's F."""
-    values, s, p, q, nu = roots
+    values, s, p, q, nu, _ = roots
     # In this order no digits cancel when p or q is a whole number and the other nearly so.
     bottom = (np.minimum(p, q) ** 2 - 1) + (np.maximum(p, q) ** 2 - 4)
     t = np.where(bottom > 0, np.sqrt(((p * q) ** 2 - 4) / bottom), 1)
@@ -83,19 +85,21 @@ def wilks_test(roots: Roots) -> MultivariateTest:
 
 
 def hotelling_lawley_test(roots: Roots) -> MultivariateTest:
-    values, count, p, q, nu = roots
+    values, count, p, q, nu, _ = roots
     s, value = np.minimum(p, q), values.sum(axis=-1)
     return _test(value, value / s, p * q, s * (nu - p - 1) + 2, value / (value + count))
 
 
 def roy_test(roots: Roots, calibration: Roy) -> MultivariateTest:
     """Its F is an upper bound, which gives the p-value only if `calibration` is "bound"."""
-    values, _, p, q, nu = roots
+    values, _, p, q, nu, unevenness = roots
     value, df1 = values[..., 0], np.maximum(p, q)
     test = _test(value, value, df1, nu - df1 + q, value / (1 + value))
     if calibration == "bound":
         return test
     log_p = log_tail(value, p, q, nu, test.log_p_value)
+    if unevenness is not None:
+        log_p = np.maximum(log_p, uneven_log_tail(value, p, q, nu, unevenness))
     p_value = np.where(log_p == test.log_p_value, test.p_value, np.exp(log_p))
     return replace(test, log_p_value=log_p, p_value=p_value)
 

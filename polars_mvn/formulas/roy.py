@@ -24,6 +24,24 @@ def log_tail(root: Floats, p: Array, q: Array, nu: Array, lower_bound: Floats) -
     return log_p
 
 
+def uneven_log_tail(root: Floats, p: Array, q: Array, nu: Array, unevenness: Floats) -> Floats:
+    """As `log_tail`, when H adds up parts with unequal shares w, of `unevenness` Σw³ / (Σw²)².
+
+    The largest root follows the largest part. So H is taken as a constant plus a Wishart matrix on
+    fewer degrees of freedom, which matches its third moment too. It is −∞ where that changes nothing.
+    """
+    root, p, q, nu, unevenness = np.broadcast_arrays(root, p, q, nu, unevenness)
+    log_p = np.full(root.shape, -np.inf)
+    uneven = (p > 1) & (q > 1) & (unevenness > 1) & np.isfinite(root)
+    root, p, q, nu = (values[uneven] for values in (root, p, q, nu))
+    ratio = np.minimum(unevenness[uneven], np.sqrt(q))
+    constant = (1 - 1 / ratio) * q / (nu - p + 1)
+    root, q = np.maximum(root - constant, 0) / ratio, q / ratio**2
+    df1, df2 = np.maximum(p, q), nu - np.maximum(p, q) + q
+    log_p[uneven] = log_tail(root, p, q, nu, f_tail(root * df2 / df1, df1, df2)["log_p_value"])
+    return log_p
+
+
 def _tracy_widom(root: Floats, p: Array, q: Array, nu: Array) -> Floats:
     total = nu + q - 1
     gamma, phi = (

@@ -81,11 +81,9 @@ class Evidence(NamedTuple):
         apart = (rms > MAX_RMS) | (mean < MIN_MEAN) | (dof_share < MIN_DOF_SHARE)
         # The classical statistic is about a multiple of χ², on fewer degrees of freedom than p·q.
         critical, df = _chi2_ratio(LEVEL, p * q), p * q * dof_share * (mean / rms) ** 2
-        # Estimating the error on ν degrees of freedom stretches its quantiles by 1 + stretch/ν.
+        # Estimating the error on ν degrees of freedom stretches its quantiles by about exp(stretch/ν).
         stretch = (p + 1 - q + critical * p * q * (p + q + 1) / (p * q + 2)) / 2
-        multiple = (
-            mean * (1 + stretch / np.fmin(dofs.error, nominal_dof)) / (1 + stretch / nominal_dof)
-        )
+        multiple = mean * np.exp(stretch * np.fmax(1 / dofs.error - 1 / nominal_dof, 0))
         apart |= multiple * _chi2_ratio(MAX_SIZE, df) > critical
         apart |= multiple * _chi2_ratio(MIN_SIZE, df) < critical
         wider = mean > _chi2_ratio(WIDER_ALPHA, p * nominal_dof)

@@ -171,6 +171,15 @@ def test_the_defaults_hold_their_level_in_an_unbalanced_factorial_design():
     )
 
 
+@pytest.mark.parametrize("spreads", [1 + 4 * np.eye(4, 6), 1 + np.eye(12, 1) * np.ones(6)])
+def test_all_four_tests_hold_their_level_whichever_way_the_groups_are_wide(spreads):
+    data = experiments(5, 2000, [20] * len(spreads), 6)
+    scaled = data.drop("e", "g").to_numpy() * spreads[data["g"]]
+    fit = frame(scaled, e=data["e"], g=data["g"]).mvn.fit(group_by=["e", "g"])
+    assert rejections(fit.manova(covariance="pooled", within="e"), "test").max() > 0.09
+    assert rejections(fit.manova(within="e"), "test").max() < 0.08
+
+
 def test_with_equal_covariances_the_default_loses_little_power():
     data = experiments(3, 1000, [100, 400], 3).with_columns(x=pl.col("x") + 0.3 * pl.col("g"))
     fit = data.mvn.fit(group_by=["e", "g"])

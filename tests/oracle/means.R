@@ -45,7 +45,11 @@ separate <- function(C, S) {
   omega <- Reduce(`+`, Map(`*`, weights, S$cov))
   B <- lapply(S$cov, function(s) solve(omega, s))
   k <- function(g, h) tr(B[[g]] %*% B[[h]]) + tr(B[[g]]) * tr(B[[h]])
-  nu_h <- if (round(tr(C)) == 1) 1 else 12 / pair_sum(C, k)
+  q <- round(tr(C))
+  # The variance of the trace, less most of what sampling error adds to each tr B².
+  excess <- mapply(function(b, v) tr(b %*% b) - v^2 / ((v - 1) * (v + 2)) * (tr(b %*% b) - tr(b)^2 / v), B, S$dof)
+  of_trace <- pair_sum(C, function(g, h) tr(B[[g]] %*% B[[h]])) - (1 - 1 / q) * sum(weights^2 * excess)
+  nu_h <- if (q == 1) 1 else min(12 / pair_sum(C, k), 3 / of_trace)
   nu_e <- 12 / sum(weights^2 * sapply(seq_along(B), function(g) k(g, g)) / S$dof)
   roots <- Re(eigen(solve(nu_e * omega, nu_h * t(Y) %*% C %*% Y))$values)
   c(prod(1 / (1 + roots)), nu_h, nu_e, max(roots))
