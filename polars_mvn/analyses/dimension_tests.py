@@ -31,7 +31,7 @@ def dimension_tests(
         if covariance == "pooled":
             return pooled, separate
         term = stacked(_remainders(Model.of(strata, None), k))
-        test = wilks_test(Roots.of(term.values, p, q, q).rescaled(*term.dofs))
+        test = wilks_test(Roots.of(term.values, p, q, q).rescaled(term.dofs))
         test = test.failing(term.status)
         if covariance == "auto":
             separate = term.evidence.prefers_separate(pooled.log_p_value, test.log_p_value)

@@ -68,7 +68,7 @@ def _tests(
     if not own:
         return names, pooled.failing(pooled_bias), separate
     term = stacked(own)
-    roots = roots._replace(values=term.values).rescaled(*term.dofs, term.unevenness)
+    roots = roots._replace(values=term.values).rescaled(term.dofs, term.unevenness)
     test = _all_tests(roots, roy, first_failure(status, term.status))
     # The share of the scatter that a term explains does not depend on how it is tested.
     test = replace(test, effect_size=np.broadcast_to(pooled.effect_size, test.f.shape))

@@ -13,6 +13,7 @@ from polars_mvn.core.status import Status, flag
 from polars_mvn.core.tails import f_tail
 from polars_mvn.formulas.difference import residual_weights
 from polars_mvn.formulas.roy import log_tail, uneven_log_tail
+from polars_mvn.formulas.unequal_covariances import Dofs
 from polars_mvn.runtime.blocks import blockwise
 
 type Roy = Literal["auto", "bound"]
@@ -38,8 +39,9 @@ class Roots(NamedTuple):
         """For a hypothesis of rank q."""
         return cls(values, np.minimum(p, q), np.asarray(p), q, nu)
 
-    def rescaled(self, q: Floats, nu: Floats, unevenness: Floats | None = None) -> Roots:
-        """The roots of q·H and ν·E, on those degrees of freedom."""
+    def rescaled(self, dofs: Dofs, unevenness: Floats | None = None) -> Roots:
+        """The roots of ν_H·H and ν_E·E, on those degrees of freedom."""
+        q, nu = dofs
         return Roots(self.values * (q / nu)[..., None], self.s, self.p, q, nu, unevenness)
 
 

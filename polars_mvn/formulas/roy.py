@@ -28,7 +28,7 @@ def uneven_log_tail(root: Floats, p: Array, q: Array, nu: Array, unevenness: Flo
     """As `log_tail`, when H adds up parts with unequal shares w, of `unevenness` Σw³ / (Σw²)².
 
     The largest root follows the largest part. So H is taken as a constant plus a Wishart matrix on
-    fewer degrees of freedom, which matches its third moment too. It is −∞ where that changes nothing.
+    fewer degrees of freedom, which matches its third moment too. With equal shares it is −∞.
     """
     root, p, q, nu, unevenness = np.broadcast_arrays(root, p, q, nu, unevenness)
     log_p = np.full(root.shape, -np.inf)

@@ -81,7 +81,7 @@ class Evidence(NamedTuple):
         apart = (rms > MAX_RMS) | (mean < MIN_MEAN) | (dof_share < MIN_DOF_SHARE)
         # The classical statistic is about a multiple of χ², on fewer degrees of freedom than p·q.
         critical, df = _chi2_ratio(LEVEL, p * q), p * q * dof_share * (mean / rms) ** 2
-        # Estimating the error on ν degrees of freedom stretches its quantiles by about exp(stretch/ν).
+        # An error on ν degrees of freedom stretches the quantiles by about exp(stretch/ν).
         stretch = (p + 1 - q + critical * p * q * (p + q + 1) / (p * q + 2)) / 2
         multiple = mean * np.exp(stretch * np.fmax(1 / dofs.error - 1 / nominal_dof, 0))
         apart |= multiple * _chi2_ratio(MAX_SIZE, df) > critical
