@@ -1,18 +1,16 @@
 """Principal components and canonical discriminants."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from polars_mvn.arrays import Array, Floats, diagonal
-from polars_mvn.core.linalg import apply, correlation, transposed
+from polars_mvn.arrays import Array, Floats
+from polars_mvn.core.linalg import apply, transposed
 from polars_mvn.core.result import Result
-from polars_mvn.core.spectra import eigenvectors, leading_sign, singular_vectors
-from polars_mvn.core.status import Status, flag
+from polars_mvn.core.spectra import leading_sign, singular_vectors
 from polars_mvn.core.tails import f_tail
-from polars_mvn.errors import InputError, check_choice
+from polars_mvn.formulas.components import Basis, Components, check_components, principal_components
 from polars_mvn.formulas.manova import wilks
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.covariance_set import Covariance, CovarianceSet
@@ -21,14 +19,6 @@ from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
-
-
-@dataclass(frozen=True, kw_only=True)
-class Components(Result):
-    loadings: Floats
-    eigenvalue: Floats
-    share: Floats
-    cumulative_share: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,31 +37,18 @@ class Discriminants(Result):
 
 def pca(
     state: State,
-    on: Literal["cov", "corr"],
+    on: Basis,
     components: int | None,
     covariance: Covariance,
     within: Selection | None,
 ) -> pl.DataFrame:
-    check_choice("on", on, ("cov", "corr"))
     covariances, p = CovarianceSet.of("pca", state, covariance, within), len(state.columns)
     k = p if components is None else components
-    if not isinstance(k, int | np.integer) or not 1 <= k <= p:
-        raise InputError(f"n_components must be a whole number from 1 to {p}; got {components!r}.")
+    check_components(k, on, p)
     scatter, finite = covariances.scatter, covariances.finite
 
     def work(rows: slice) -> Components:
-        s = scatter.take(rows).divided(scatter.dof[rows])
-        flat = diagonal(s.matrix) <= s.noise
-        constant = flag(flat.any(axis=1) if on == "corr" else flat.all(axis=1), Status.SINGULAR)
-        values, vectors = eigenvectors(correlation(s.matrix) if on == "corr" else s.matrix)
-        share = (values / values.sum(axis=1, keepdims=True))[:, :k]
-        return Components(
-            status=np.maximum.reduce([s.usable(1), constant, finite[rows]]),
-            eigenvalue=values[:, :k],
-            share=share,
-            cumulative_share=share.cumsum(axis=1),
-            loadings=vectors[:, :k] * leading_sign(vectors[:, :k]),
-        )
+        return principal_components(scatter.take(rows), on, k).failing(finite[rows])
 
     found = blockwise(work, len(covariances), 2 * p * p)
     covariances.require("principal components", found.status)
