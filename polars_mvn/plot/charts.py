@@ -8,9 +8,9 @@ from polars_mvn.plot.qq import QqPlot
 from polars_mvn.plot.scores import ScorePlots
 
 
-class DistributionPlots(EstimatePlots, RowCharts, QqPlot, ScorePlots, CoefficientPlots):
+class DistributionPlots(EstimatePlots, RowCharts, QqPlot, ScorePlots):
     """The charts of every kind of fit. Each is an Altair chart, to show, restyle or `save`."""
 
 
-class Plots(DifferencePlots, SubgroupChart, DistributionPlots):
+class Plots(DifferencePlots, CoefficientPlots, SubgroupChart, DistributionPlots):
     """The charts of a `Fit`. Each is an Altair chart, to show, restyle or `save`."""

@@ -6,7 +6,6 @@ import polars as pl
 
 from polars_mvn.analyses.regression import INTERCEPT, Errors, Regression
 from polars_mvn.core.status import STATUS_NAMES
-from polars_mvn.errors import InputError
 from polars_mvn.estimators.robust_errors import coefficients
 from polars_mvn.plot.base import QUIET, RULE, Chart, Plotter, group_names, key_names, require_few
 from polars_mvn.sources.opening import Data
@@ -32,8 +31,6 @@ class CoefficientPlots(Plotter):
 
         A group without an estimate is marked with its status.
         """
-        if self._state.notes.estimator != "sample":
-            raise InputError("Intervals of coefficients need the rows' own moments. Use mvn.fit.")
         model = Regression.of(self._state, y, x, covariance, within, level)
         keys, responses = model.columns.covariances.keys, model.columns.second
         panels = [

@@ -36,5 +36,3 @@ def test_coefficients_are_drawn_as_regress_gives_them(iris, by_species):
     table = by_species.regress("sepal_length", **options)
     close(data["estimate", "lower", "upper"], table["estimate", "lower", "upper"])
     assert data["group", "panel"].row(5) == ("versicolor", "sepal_length on sepal_width")
-    with pytest.raises(mvn.InputError, match=r"mvn\.fit"):
-        iris.mvn.fit_em().plot.coefficients("sepal_length")
