@@ -24,8 +24,8 @@ def clicks(rng, n, rate):
     return {"top": rng.binomial(views, rate), "bottom": views}
 
 
-def order_value(rng, n):
-    spent = revenue(rng, n, 0.3)
+def order_value(rng, n, rate):
+    spent = revenue(rng, n, rate)
     return {"top": spent, "bottom": spent > 0}
 
 
@@ -76,7 +76,8 @@ METRICS = {
     "ratio, clicks at 20%": (lambda rng, n, small: clicks(rng, n, 0.2), RATIO),
     "ratio, clicks at 1%": (lambda rng, n, small: clicks(rng, n, 0.01), RATIO),
     "ratio, successes at 99%": (lambda rng, n, small: clicks(rng, n, 0.99), RATIO),
-    "ratio, order value": (lambda rng, n, small: order_value(rng, n), RATIO),
+    "ratio, order value, 30% buy": (lambda rng, n, small: order_value(rng, n, 0.3), RATIO),
+    "ratio, order value, 5% buy": (lambda rng, n, small: order_value(rng, n, 0.05), RATIO),
     "ratio, cost per sale": (cost_per_sale, RATIO),
     "adjusted, 0/1 with 2% churn": (subscribed, ADJUSTED),
     "adjusted, normal": (normal_before, ADJUSTED),

@@ -16,7 +16,7 @@ from polars_mvn.formulas.difference import difference
 from polars_mvn.formulas.missing_bias import Shifts
 from polars_mvn.formulas.multiplicity import Adjust, adjusted, check_adjust
 from polars_mvn.formulas.poststratification import Cells
-from polars_mvn.formulas.ratios import main_squares, with_ratios
+from polars_mvn.formulas.ratios import Support, with_ratios
 from polars_mvn.formulas.t_tests import DifferenceCovariance, TTests, t_tests
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.frames import free_name, long_frame, text
@@ -74,8 +74,8 @@ def differences(
         found = _direct(Pairs.against(Strata.of(state, within), reference), covariance)
 
     pairs, shifts = found.pairs, Shifts.of(found.moments)
-    main = main_squares(found.moments, top, bottom) if len(top) else None
-    parts = [_test(found, model, shifts, main, covariance, level) for model in models]
+    support = Support.of(found.moments, top, bottom) if len(top) else None
+    parts = [_test(found, model, shifts, support, covariance, level) for model in models]
     outcomes = np.concatenate([model.outcomes for model in models])
     tests = parts[0] if len(parts) == 1 else _side_by_side(parts, np.argsort(outcomes))
     pairs.require("differences", tests.status, whole_stratum=covariance == "pooled_all")
@@ -148,7 +148,7 @@ def _test(
     found: Comparison,
     model: Model,
     shifts: Shifts,
-    main: Floats | None,
+    support: Support | None,
     covariance: DifferenceCovariance,
     level: float,
 ) -> TTests:
@@ -169,7 +169,7 @@ def _test(
             common=common and common.take(found.pool[rows]),
             moved=shifts.between(a, b)[:, columns],
             dof_factors=None if factors is None else (factors[a], factors[b]),
-            main_squares=None if main is None else (main[a][:, columns], main[b][:, columns]),
+            support=support and (support.take(a, columns), support.take(b, columns)),
         )
 
     return blockwise(work, len(found.a), max(moments.width, moments.p**2))

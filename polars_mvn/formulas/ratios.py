@@ -1,6 +1,7 @@
 """Ratios of means as further columns, by the delta method."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from polars_mvn.core.moments import Moments
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.formulas.skewness import assumed_skewness, third_moment
 from polars_mvn.runtime.blocks import blockwise
+
+# From this many rows in a denominator, the delta method needs no correction.
+FEW_ROWS = 50
 
 
 def with_ratios(moments: Moments, top: Ints, bottom: Ints, at: Floats | None = None) -> Moments:
@@ -58,11 +62,30 @@ def with_ratios(moments: Moments, top: Ints, bottom: Ints, at: Floats | None = N
     return replace(image, dropped_moments=moments.mapped_dropped(maps, image))
 
 
-def main_squares(moments: Moments, top: Ints, bottom: Ints) -> Floats:
-    """The `squares` of `with_ratios`' result, if each ratio had only its main column's."""
-    with np.errstate(all="ignore"):
-        main = np.maximum(*_contributions(moments, top, bottom))
-    return np.hstack([moments.squares()[:, : moments.p - len(top)], main])
+class Support(NamedTuple):
+    """What each column of `with_ratios`' result rests on. Both are (G, p).
+
+    Attributes:
+        squares: the sum of squares of its main column alone.
+        rows: the group's size. For a ratio whose denominator x is concentrated in a few rows it
+            is (Σx)² / Σx², such as the number of orders behind an average order value.
+    """
+
+    squares: Floats
+    rows: Floats
+
+    @classmethod
+    def of(cls, moments: Moments, top: Ints, bottom: Ints) -> Support:
+        squares, n = moments.squares(), moments.n_effective[:, None]
+        with np.errstate(all="ignore"):
+            main = np.maximum(*_contributions(moments, top, bottom))
+            variance = squares[:, bottom] / moments.dof[:, None] * (n - 1) / n
+            rows = n / (1 + variance / moments.mean[:, bottom] ** 2)
+        rows, p = np.where(rows < np.minimum(n / 2, FEW_ROWS), rows, n), moments.p - len(top)
+        return cls(np.hstack([squares[:, :p], main]), np.hstack([n.repeat(p, axis=1), rows]))
+
+    def take(self, groups: Ints, columns: Ints) -> Support:
+        return Support(*(values[groups][:, columns] for values in self))
 
 
 def _contributions(moments: Moments, top: Ints, bottom: Ints) -> tuple[Floats, Floats]:

@@ -14,11 +14,14 @@ from polars_mvn.core.status import Status, first_failure, flag
 from polars_mvn.core.tails import f_tail, t_critical
 from polars_mvn.formulas.difference import Difference, difference
 from polars_mvn.formulas.missing_bias import Shifts, after_covariates, biased
+from polars_mvn.formulas.ratios import Support
 from polars_mvn.formulas.skewness import assumed_skewness, missed_the_tail
 
 type DifferenceCovariance = Literal["auto", "separate", "pooled", "pooled_all"]
 # Welch's squared error stands unless pooling would make it this many times as large.
 POOLING_GAIN = 1.1
+# A variance needs more than one row, and an effective count of one can round to just over it.
+MIN_ROWS = 1 + 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +54,13 @@ class Errors(NamedTuple):
     covariance: Floats
 
 
+class Correction(NamedTuple):
+    """Factors (m, k) for one share of a variance, and for its degrees of freedom."""
+
+    variance: Floats | float = 1
+    dof: Floats | float = 1
+
+
 def t_tests(
     a: Moments,
     b: Moments,
@@ -61,7 +71,7 @@ def t_tests(
     common: Scatter | None = None,
     moved: Floats | None = None,
     dof_factors: tuple[Floats, Floats] | None = None,
-    main_squares: tuple[Floats, Floats] | None = None,
+    support: tuple[Support, Support] | None = None,
 ) -> TTests:
     """Compare m pairs of groups in the k columns that follow the first `covariates`.
 
@@ -69,17 +79,24 @@ def t_tests(
         common: the scatter to pool, which "pooled_all" needs; by default that of a and b.
         moved: (m, p), `Shifts.between` the groups; by default judged from a and b alone.
         dof_factors: (m, k) each, by which to multiply a's and b's own degrees of freedom.
-        main_squares: (m, p) each, a's and b's from `ratios.main_squares`, if there are ratios.
+        support: a's and b's, if there are ratios. Only "auto" uses it.
     """
     q, pooling = covariates, covariance in ("pooled", "pooled_all")
     if pooling and common is None:
         common = a.own_scatter + b.own_scatter
     gap = difference(a, b, common if pooling else None, q)
-    errors = _errors(gap, b, common if pooling else None, None if pooling else dof_factors)
+    sizes = [a.n_effective[:, None], b.n_effective[:, None]]
+    rows = [side.rows[:, q:] for side in support] if support and covariance == "auto" else sizes
+    if pooling:
+        errors = _errors(gap, b, common, [Correction()])
+    else:
+        factors = zip(rows, sizes, dof_factors or (np.ones(1), np.ones(1)), strict=True)
+        errors = _errors(gap, b, None, [_few_rows(k, n, 1, factor) for k, n, factor in factors])
     pooled = np.full(gap.estimate.shape, pooling)
-    if covariance == "auto" and (doubted := _missed_the_tail(a, b, gap, main_squares)).any():
+    if covariance == "auto" and (doubted := _missed_the_tail(a, b, gap, support)).any():
         common = a.own_scatter + b.own_scatter
-        safer = _errors(difference(a, b, common, q), b, common, None)
+        correction = _few_rows(rows[0] + rows[1], sizes[0] + sizes[1], 2)
+        safer = _errors(difference(a, b, common, q), b, common, [correction])
         pooled = doubted & (safer.variance > POOLING_GAIN * errors.variance)
         errors = Errors(*(np.where(pooled, x, y) for x, y in zip(safer, errors, strict=True)))
 
@@ -89,7 +106,9 @@ def t_tests(
     short = (a.n == 0) | (b.n == 0) | np.any([~(share.dof > 0) for share in gap.shares], axis=0)
     status = first_failure(
         first_failure(gap.status, flag(short, Status.TOO_FEW_ROWS))[:, None],
-        flag(~np.isfinite(gap.estimate + errors.variance), Status.NON_FINITE),
+        flag(~np.isfinite(gap.estimate), Status.NON_FINITE),
+        flag((np.minimum(*rows) < MIN_ROWS) & (not pooling), Status.TOO_FEW_ROWS),
+        flag(~np.isfinite(errors.variance), Status.NON_FINITE),
         flag(errors.variance <= errors.noise, Status.SINGULAR),
         biased(moved**2 / errors.variance),
     )
@@ -113,19 +132,27 @@ def t_tests(
     )
 
 
+def _few_rows(rows: Floats, n: Floats, means: int, dof_factor: Floats | float = 1) -> Correction:
+    """For a variance that is estimated from `n` rows, but rests on only `rows` of them.
+
+    For a ratio with a 0/1 denominator, this gives the t-test on the rows where that is 1.
+    """
+    dof = (rows - means) / (n - means)
+    return Correction(rows / n / dof, dof * dof_factor)
+
+
 def _errors(
-    gap: Difference, b: Moments, common: Scatter | None, dof_factors: tuple[Floats, Floats] | None
+    gap: Difference, b: Moments, common: Scatter | None, corrections: list[Correction]
 ) -> Errors:
-    shares = [diagonal(share.matrix) for share in gap.shares]
+    corrected = list(zip(gap.shares, corrections, strict=True))
+    shares = [diagonal(share.matrix) * factor.variance for share, factor in corrected]
+    dofs = [share.dof[:, None] * factor.dof for share, factor in corrected]
     variance = sum(shares[1:], shares[0])
-    dofs = [share.dof[:, None] for share in gap.shares]
-    if dof_factors is not None:
-        dofs = [dof * factor for dof, factor in zip(dofs, dof_factors, strict=True)]
     # Welch and Satterthwaite's degrees of freedom; with a single share, that share's own.
     df = 1 / np.sum([(v / variance) ** 2 / dof for v, dof in zip(shares, dofs, strict=True)], 0)
 
     own, q = common or b.own_scatter, b.p - variance.shape[1]
-    divisor = (own.dof * b.n_effective)[:, None]
+    divisor = (own.dof * b.n_effective)[:, None] / corrections[-1].variance
     shared = squares = diagonal(own.matrix)[:, q:]
     if gap.weights is not None:
         shared = squares + dot(gap.weights[:, :, :q], own.matrix[:, q:, :q])
@@ -134,7 +161,7 @@ def _errors(
 
 
 def _missed_the_tail(
-    a: Moments, b: Moments, gap: Difference, main_squares: tuple[Floats, Floats] | None
+    a: Moments, b: Moments, gap: Difference, support: tuple[Support, Support] | None
 ) -> Bools:
     """Where the smaller group's mean and variance may both be off for want of rare values."""
     n_a, n_b, q = a.n_effective, b.n_effective, a.p - gap.estimate.shape[1]
@@ -143,7 +170,7 @@ def _missed_the_tail(
     def larger(of_a: Floats, of_b: Floats) -> Floats:
         return np.where(a_leads, of_a, of_b)
 
-    main_a, main_b = main_squares or (a.squares(), b.squares())
+    main_a, main_b = (side.squares for side in support) if support else (a.squares(), b.squares())
     main = larger(main_a / a.dof[:, None], main_b / b.dof[:, None])
     own_a, own_b = (diagonal(share.matrix) for share in gap.shares)
     own_a, own_b = own_a * n_a[:, None], own_b * n_b[:, None]

@@ -124,7 +124,7 @@ def test_no_conversions_in_a_small_arm_is_no_discovery():
         "0/1 at 98%",
         "revenue, as 7 − x",
         "ratio, successes at 99%",
-        "ratio, order value",
+        "ratio, order value, 5% buy",
         "adjusted, revenue",
         "adjusted, 0/1 with 2% churn",
     ],
@@ -192,3 +192,13 @@ def test_a_ratio_far_from_zero_keeps_its_digits():
     a, b = B + 1e12, B * [2, 1] + 1e12
     found = grouped(a=a, b=b).mvn.fit(group_by="g").differences("a", ratios={"r": ("x", "y")})
     close(found["estimate"][2], 3 / (1e12 + 3), 1e-12)
+
+
+def test_an_order_value_from_a_few_orders_is_tested_on_those_orders():
+    orders = {"a": [10, 14, 19], "b": [25, 31, 28, 44], "c": [12]}
+    rows = {name: [[x, 1] for x in values] for name, values in orders.items()}
+    data = grouped(**{name: found + [[0, 0]] * (60 - len(found)) for name, found in rows.items()})
+    found = data.mvn.fit(group_by="g").differences("a", ratios={"r": ("x", "y")})
+    expected = stats.ttest_ind(orders["b"], orders["a"], equal_var=False)
+    close(found["statistic", "df2", "p_value"].row(2), [expected[0], expected.df, expected[1]])
+    assert found["status"][5] == "too_few_rows"

@@ -6,6 +6,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from distributed import Client
 
 import polars_mvn as mvn
 from polars_mvn.formulas.missing_bias import Shifts
@@ -137,3 +138,17 @@ def test_adjusting_for_what_decided_the_dropping_repairs_it():
     data = data.with_columns(pl.when((pl.col("arm") == 0) | (pl.col("age") > 25)).then("dwell"))
     assert statuses(by_arm(data))["revenue"] == "biased_by_missing"
     assert statuses(by_arm(data), covariates="age") == {"revenue": "ok", "dwell": "ok"}
+
+
+def test_a_cluster_checks_as_one_machine_does(weather):
+    parts = [part.lazy() for part in weather.iter_slices(9000)]
+    with pytest.raises(mvn.BiasedByMissingError) as local:
+        mvn.fit(weather, WIND)
+    options = {"processes": False, "n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        Client(protocol="tcp://", **options) as client,
+        pytest.raises(mvn.BiasedByMissingError) as remote,
+    ):
+        mvn.distributed.fit(parts, WIND, client=client)
+    assert str(remote.value) == str(local.value)
+    close(remote.value.fit.skewness, local.value.fit.skewness, 1e-12)
