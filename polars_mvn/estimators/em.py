@@ -14,12 +14,12 @@ from polars_mvn.core.status import Status, first_failure, flag, masked
 from polars_mvn.errors import InputError, NotConvergedError, SingularError, TooFewRowsError, listing
 from polars_mvn.estimators.plain import require_rows
 from polars_mvn.formulas import em, em_solver, em_support
-from polars_mvn.scan.patterns import PatternReducer, observed_in
+from polars_mvn.scan.patterns import observed_in, summarise_patterns
 from polars_mvn.scan.reducer import Scan
 from polars_mvn.state.frames import Field, lists_of, result_frame
 from polars_mvn.state.keys import index, subset
 from polars_mvn.state.refusals import describe_singular, refuse
-from polars_mvn.state.state import Notes, State
+from polars_mvn.state.state import State
 
 
 def fit_em(scan: Scan, tolerance: float, max_iterations: int) -> State:
@@ -29,7 +29,7 @@ def fit_em(scan: Scan, tolerance: float, max_iterations: int) -> State:
             f"tolerance and max_iterations must be positive; got {tolerance!r} and "
             f"{max_iterations!r}."
         )
-    by_pattern = require_rows(scan.run(PatternReducer))
+    by_pattern = require_rows(summarise_patterns(scan))
     names = [key.name for key in scan.plan.keys]
     with np.errstate(all="ignore"):
         start, cells = _cells(by_pattern, names)
@@ -69,7 +69,10 @@ def fit_em(scan: Scan, tolerance: float, max_iterations: int) -> State:
         "status": found.status,
     }
     state = replace(
-        start, moments=moments, notes=Notes("em"), details=result_frame(pl.DataFrame(), details)
+        start,
+        moments=moments,
+        notes=replace(by_pattern.notes, estimator="em"),
+        details=result_frame(pl.DataFrame(), details),
     )
     if found.status.all():
         _refuse(state, start, together, em_support.supports(cells, together, noise))

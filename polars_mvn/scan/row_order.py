@@ -11,7 +11,9 @@ from itertools import product
 import numpy as np
 import polars as pl
 
+from polars_mvn.arrays import Array
 from polars_mvn.errors import InputError
+from polars_mvn.state.keys import positional
 
 # The blocks differ in length, so that reversing the rows is not the same as swapping them.
 FIRST_ROWS, ROWS = 700, 1500
@@ -89,8 +91,10 @@ def _changes(expr: pl.Expr, schema: pl.Schema, fixed: Collection[str]) -> bool |
     for with_nulls, dates in product([False, True], repeat=2):
         try:
             rows = _made_up(expr, schema, fixed, with_nulls=with_nulls, dates=dates)
-            values = rows.select(expr)
-            swapped = _rotated(_rotated(rows, FIRST_ROWS).select(expr), ROWS - FIRST_ROWS)
+            values = positional(rows.select(expr))
+            swapped = _rotated(
+                positional(_rotated(rows, FIRST_ROWS).select(expr)), ROWS - FIRST_ROWS
+            )
         # The expression may hold any function of the user's, and these rows may not suit it.
         except Exception, pl.exceptions.PanicException:
             continue
@@ -107,7 +111,7 @@ def _rotated(rows: pl.DataFrame, first: int) -> pl.DataFrame:
 def _same(a: pl.Series, b: pl.Series) -> bool:
     if not a.dtype.is_float():
         return a.equals(b)
-    x, y = (series.alias("").cast(pl.Float64).to_numpy() for series in (a, b))
+    x, y = (series.cast(pl.Float64).to_numpy() for series in (a, b))
     scale = np.abs(x[np.isfinite(x)]).max(initial=0)
     return np.allclose(x, y, rtol=0, atol=TOLERANCE * scale, equal_nan=True)
 
@@ -120,8 +124,12 @@ def _made_up(
     columns = {}
     for name in schema if expr.meta.has_multiple_outputs() else expr.meta.root_names():
         # Small enough for any dtype. The blocks share no value; one is commonest, and one unique.
-        drawn = rng.binomial(6 + 34 * second, 0.5) * 2 + 1 + second
+        drawn: Array = rng.binomial(6 + 34 * second, 0.5) * 2 + 1 + second
         drawn[1] = 99
+        if schema[name].is_float():
+            # So that quantiles differ, only two values tie.
+            drawn = drawn + rng.random(ROWS)
+            drawn[2] = drawn[3]
         numbers = pl.Series(1 + second if name in fixed else drawn)
         dated = dates and schema[name] == pl.String
         series = _column(numbers.cast(pl.Date) if dated else numbers, schema[name])

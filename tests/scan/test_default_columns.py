@@ -145,3 +145,13 @@ def test_a_saved_fit_prints_what_was_left_out_and_dropped(tmp_path):
     assert "&lt;b&gt;&#x27; (not numeric)" in fit._repr_html_()
     assert "18 dropped" in fit._repr_html_()
     assert fit.rollup().select("x").left_out == fit.left_out
+
+
+@pytest.mark.parametrize("keys", [None, "g"])
+def test_em_leaves_out_the_same(keys):
+    # The rows without y lack x too, and have only their number.
+    data = with_gaps(numbered()).with_columns(pl.when(pl.col("row") % 21 > 0).then("y"), id=1)
+    fit = mvn.fit_em(data, group_by=keys)
+    expected = mvn.fit_em(data.drop("row", "id"), group_by=keys)
+    assert fit.left_out == COUNTER | {"id": "identifier"}
+    assert fit.stats().drop("fit_notes").equals(expected.stats().drop("fit_notes"))

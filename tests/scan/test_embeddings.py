@@ -42,3 +42,8 @@ def test_separate_columns_have_their_own_units():
     assert mvn.fit(data).status == "ok"
     small = np.random.default_rng(2).normal(size=(200, 2)) * 1e-30
     assert mvn.fit(embeddings(1).with_columns(f=small), ["e", "f"]).status == "ok"
+
+
+def test_em_finds_a_dead_element():
+    with pytest.raises(mvn.SingularError, match=r"constant columns 'e\[2\]'"):
+        mvn.fit_em(embeddings(1e-33), "e")

@@ -74,6 +74,7 @@ UNORDERED = [
     x.cast(pl.Float32) / x.cast(pl.Float32).sum(),
     x / pl.len(),
     x.rank(),
+    x.bin_quantiles(10, labels=False),
     x.fill_null(x.mean()),
     x.fill_null(strategy="mean"),
     y.fill_null(y.mode().first()),
@@ -111,6 +112,11 @@ def test_any_other_gives_the_fit_of_its_values(expr):
     names = DATA.select(expr).columns
     expected = mvn.fit(DATA.with_columns(expr), names, group_by="g", missing="drop")
     assert_same_fit(mvn.fit(DATA, expr, group_by="g", missing="drop"), expected)
+
+
+def test_a_column_named_like_a_pattern_is_checked_as_itself():
+    data = DATA.select("g", x.alias("^a$"))
+    assert mvn.fit(data, cs.float() - cs.float().mean(), group_by="g").columns == ("^a$",)
 
 
 def test_without_groups_order_is_no_matter():

@@ -142,14 +142,14 @@ def test_pooled_only_says_what_it_cannot_do(penguins):
         fit.mle,
         fit.box_m,
         fit.pca,
-        fit.hotelling_pairwise,
+        lambda: fit.hotelling_pairwise(covariance="separate"),
         fit.mahalanobis_squared,
         fit.mean_intervals,
         lambda: fit.scatter,
         lambda: fit.group("Gentoo", "Biscoe"),
         lambda: fit.filter(pl.col("n") > 1),
         lambda: fit.manova(within="island"),
-        lambda: fit.differences(("Gentoo", "Biscoe")),
+        lambda: fit.differences(("Gentoo", "Biscoe"), covariance="separate"),
     ):
         with pytest.raises(mvn.InputError, match="pooled_only"):
             ask()

@@ -117,3 +117,8 @@ def test_an_unseen_key_that_cannot_be_raw_scores_null():
     fit = mvn.fit(DATA.head(60), ["x", "y"], group_by=day.dt.month())
     scores = DATA.with_columns(day.dt.month()).select(fit.mahalanobis_squared())
     assert scores.null_count().item() == 60
+
+
+def test_imputing_is_refused():
+    with pytest.raises(mvn.InputError, match=ALIAS):
+        mvn.fit_em(DATA, [x.log(), "y"]).impute()
