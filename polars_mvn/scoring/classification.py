@@ -22,7 +22,7 @@ from polars_mvn.scoring.squares import matrices_of, squared_length
 from polars_mvn.state.algebra import finite_array
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.frames import labels, null_where, struct_of
-from polars_mvn.state.keys import matching
+from polars_mvn.state.keys import matching, python_rows
 from polars_mvn.state.refusals import refuse
 from polars_mvn.state.selection import require_distinct
 from polars_mvn.state.state import State
@@ -154,7 +154,7 @@ def predict_proba(
             f"{MAX_FIELDS:,}. Use predict."
         )
     classes = Classifier.by_posterior(state, covariance, priors, shrinkage)
-    names = [", ".join(map(str, row)) for row in state.keys.rows()]
+    names = [", ".join(map(str, row)) for row in python_rows(state.keys)]
     require_distinct(names, "Written as text, the fit's keys")
 
     def compute(batch: Batch) -> pl.Series:

@@ -94,10 +94,9 @@ def choose_fitted(columns: Sequence[str], selection: Selection | None, option: s
             elements.setdefault(element[0], []).append(name)
     for name in columns:
         elements.pop(name, None)
-    items = [selection] if isinstance(selection, str | pl.Expr) else selection
     spelled = [
         x
-        for item in items
+        for item in flattened([selection])
         for x in (elements.get(item, [item]) if isinstance(item, str) else [item])
     ]
     return choose_names(pl.Schema(dict.fromkeys(columns, pl.Float64())), spelled, option)

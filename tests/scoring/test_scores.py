@@ -199,3 +199,8 @@ def test_running_out_of_memory_in_an_expression_is_our_error(monkeypatch, pengui
     )
     with pytest.raises(mvn.TooLargeError, match="ran out of memory"):
         penguins.select(species.predict_proba())
+
+
+def test_probabilities_are_named_for_dates_that_python_cannot_hold():
+    data = sample(0, [9, 9], 2).with_columns((pl.col("g") * (2**31 - 1)).cast(pl.Date))
+    close(values(data, mvn.fit(data, group_by="g").predict_proba()).sum(axis=1), 1)

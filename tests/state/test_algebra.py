@@ -169,6 +169,7 @@ def test_an_unknown_group_lists_the_known(by_species):
         lambda fit: fit.rollup(cs.temporal()),
         lambda fit: fit.filter(pl.col("n")),
         lambda fit: fit.select(0),
+        lambda fit: fit.regress(3),
         lambda fit: fit.transform({"z": {"sepal_width": [1, 2]}}),
     ],
 )
