@@ -29,7 +29,8 @@ def read_ratios(state: State, ratios: Ratios | None) -> tuple[tuple[str, ...], I
     """The columns with the ratios after them, and the positions of numerators and denominators."""
     ratios = {} if ratios is None else ratios
     if not isinstance(ratios, Mapping) or any(
-        not isinstance(pair, tuple | list) or len(pair) != 2 for pair in ratios.values()
+        not (isinstance(name, str) and isinstance(pair, tuple | list) and len(pair) == 2)
+        for name, pair in ratios.items()
     ):
         raise InputTypeError(f"ratios must be {{name: (numerator, denominator)}}; got {ratios!r}.")
     if ratios:

@@ -170,6 +170,7 @@ def test_a_mapping_of_covariates_is_never_misread(species):
     for ask, message in [
         (lambda: species.differences("Adelie", covariates={SIZE[0]: SIZE[:2]}), "for itself"),
         (lambda: species.differences("Adelie", covariates={"tail": SIZE[0]}), "no column 'tail'"),
+        (lambda: species.differences("Adelie", covariates={SIZE[0]: 3}), "takes names"),
         (lambda: species.hotelling_pairwise(covariates={SIZE[0]: SIZE[1]}), "list of names"),
         (lambda: species.manova(covariates={SIZE[0]: SIZE[1]}), "list of names"),
     ]:

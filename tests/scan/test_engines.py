@@ -48,6 +48,7 @@ def test_moments_are_exact_however_batched(
         data,
         data.columns[:p],
         group_by="g",
+        missing="drop",
         fweights="weight" if weighted else None,
         pooled_only=pooled_only,
     )
@@ -149,6 +150,8 @@ def test_threads_that_share_keys_and_records_lose_nothing(
         return data.mvn.fit(
             data.columns[:5],
             group_by=["g", "h"],
+            # A missing value takes all of a row's repeats with it, which is not at random.
+            missing="drop" if weighted else "auto",
             fweights="weight" if weighted else None,
             pooled_only=pooled_only,
         )
