@@ -12,9 +12,13 @@ from polars_mvn.runtime.blocks import each_block
 
 def merge(a: Moments, b: Moments) -> Moments:
     """The moments of the rows of `a` and `b` together, group by group."""
-    first, second = a.weight[:, None], b.weight[:, None]
+    first, second = a.column_weight, b.column_weight
     mean, residual, d, between = _merge_means(first, a, second, b)
-    if a.pooled_only:
+    pairs = None
+    if a.pairs is not None and b.pairs is not None:
+        pairs, gap, share = _merge_columns(a.pairs, b.pairs)
+        scatter = gap * gap.mT * share
+    elif a.pooled_only:
         scaled = d * np.sqrt(between)
         scatter = scaled.T @ scaled
     else:
@@ -41,6 +45,7 @@ def merge(a: Moments, b: Moments) -> Moments:
         scatter=scatter,
         third=third,
         dropped_moments=merge_columns(a.dropped_moments, b.dropped_moments),
+        pairs=pairs,
         pooled_only=a.pooled_only,
     )
 
@@ -49,10 +54,15 @@ def merge_columns(first: Floats | None, second: Floats | None) -> Floats | None:
     """Merge stacked `ColumnMoments`, of which None stands for no rows."""
     if first is None or second is None:
         return second if first is None else first
+    return _merge_columns(first, second)[0]
+
+
+def _merge_columns(first: Floats, second: Floats) -> tuple[Floats, Floats, Floats]:
+    """The merged stack, then d and its weight, as `_merge_means` gives them."""
     a, b = ColumnMoments.of(first), ColumnMoments.of(second)
     mean, residual, d, between = _merge_means(a.weight, a, b.weight, b)
     squares = a.squares + b.squares + between * d * d
-    return np.stack([a.weight + b.weight, mean, residual, squares], axis=1)
+    return np.stack([a.weight + b.weight, mean, residual, squares], axis=1), d, between
 
 
 def _merge_means(
@@ -128,7 +138,13 @@ def merge_windows(moments: Moments, starts: Ints, lengths: Ints) -> Moments:
     Spans of 1, 2, 4, ... groups make up every window, so nothing is ever subtracted.
     """
     with_dropped = moments.dropped_moments is not None
-    windows = Moments.zeros(len(starts), moments.p, pooled_only=False, with_dropped=with_dropped)
+    windows = Moments.zeros(
+        len(starts),
+        moments.p,
+        pooled_only=False,
+        with_dropped=with_dropped,
+        pairwise=moments.pairwise,
+    )
     spans, span, starts = moments, 1, starts.copy()
     while True:
         using = np.flatnonzero(lengths & span)

@@ -25,7 +25,7 @@ class ColumnMoments(NamedTuple):
 
     @classmethod
     def of(cls, stacked: Floats) -> ColumnMoments:
-        """Views of an array (G, 4, p)."""
+        """Views of an array (G, 4, p), or of `Moments.pairs`."""
         return cls(*stacked.swapaxes(0, 1))
 
 
@@ -45,6 +45,9 @@ class Moments:
         scatter: (G, p, p), Σw·d·dᵀ about the mean; or (p, p), their sum, when `pooled_only`.
         third: (G, p), Σw·d³. NaN where it is unknown, and None if it is everywhere.
         dropped_moments: (G, 4, p), the `ColumnMoments` of the dropped rows, if any are kept.
+        pairs: (G, 4, p, p), only in a pairwise fit: at [i, j], the `ColumnMoments` of column i in
+            the rows that have both i and j. `n` then counts incomplete rows too, and each entry of
+            the other vectors and of `scatter` is of the rows that have its own columns.
     """
 
     n: Ints
@@ -59,6 +62,7 @@ class Moments:
     scatter: Floats
     third: Floats | None = None
     dropped_moments: Floats | None = None
+    pairs: Floats | None = None
     pooled_only: bool = False
 
     @classmethod
@@ -79,13 +83,22 @@ class Moments:
         return cls(n=n, mean=mean, scatter=scatter, **fields)
 
     @classmethod
-    def zeros(cls, size: int, p: int, *, pooled_only: bool, with_dropped: bool = False) -> Moments:
+    def zeros(
+        cls,
+        size: int,
+        p: int,
+        *,
+        pooled_only: bool,
+        with_dropped: bool = False,
+        pairwise: bool = False,
+    ) -> Moments:
         return cls.of(
             np.zeros(size, np.int64),
             np.zeros((size, p)),
             np.zeros((p, p) if pooled_only else (size, p, p)),
             third=None if pooled_only else np.zeros((size, p)),
             dropped_moments=np.zeros((size, 4, p)) if with_dropped else None,
+            pairs=np.zeros((size, 4, p, p)) if pairwise else None,
             pooled_only=pooled_only,
         )
 
@@ -99,7 +112,16 @@ class Moments:
     @property
     def width(self) -> int:
         """The number of values kept for each group."""
-        return values_per_group(self.p, pooled_only=self.pooled_only)
+        return values_per_group(self.p, pooled_only=self.pooled_only, pairwise=self.pairwise)
+
+    @property
+    def pairwise(self) -> bool:
+        return self.pairs is not None
+
+    @property
+    def column_weight(self) -> Floats:
+        """The Σw behind each column's mean: (G, 1), or (G, p) in a pairwise fit."""
+        return self.weight[:, None] if self.pairs is None else diagonal(self.pairs[:, 0])
 
     @property
     def size(self) -> int:
@@ -172,6 +194,8 @@ class Moments:
             for name, values in self.per_group.items()
             if values.ndim > 1 and name != "scatter"
         }
+        if self.pairwise:
+            vectors["pairs"] = vectors["pairs"].take(columns, axis=-2)
         flat = self.scatter.reshape(*self.scatter.shape[:-2], self.p**2)
         return replace(self, **vectors, scatter=flat.take(columns[:, None] * self.p + columns, -1))
 
@@ -247,8 +271,8 @@ class Moments:
         return np.outer(self.weight[rows] / (self.weight.sum() or 1), diagonal(self.scatter))
 
 
-def values_per_group(p: int, *, pooled_only: bool) -> int:
-    return 5 + 3 * p + (0 if pooled_only else p + p * p)
+def values_per_group(p: int, *, pooled_only: bool, pairwise: bool = False) -> int:
+    return 5 + 3 * p + (0 if pooled_only else p + p * p) + 4 * p * p * pairwise
 
 
 def effective_size(weight: Floats, weight_squares: Floats) -> Floats:

@@ -9,6 +9,7 @@ from polars_mvn.runtime.blocks import blockwise
 # On the correlation scale. Far above rounding, far below any real asymmetry or indefiniteness.
 SLACK = 1e-9
 FAULTS = ("", "has a negative variance", "is not symmetric", "is not positive semidefinite")
+PAIRWISE_FAULTS = ("", "have impossible counts", "contradict 'pair_scatter'", "contradict 'mean'")
 
 
 def covariance_fault(matrices: Floats, noise: Floats) -> tuple[int, str] | None:
@@ -33,9 +34,31 @@ def covariance_fault(matrices: Floats, noise: Floats) -> tuple[int, str] | None:
         )
         return np.select([negative, skewed, factorise(stack).status > 0], [1, 2, 3])
 
-    faults = blockwise(work, len(matrices), p * p)
+    return _first(blockwise(work, len(matrices), p * p), FAULTS)
+
+
+def pairwise_fault(n: Ints, mean: Floats, scatter: Floats, pairs: Floats) -> tuple[int, str] | None:
+    """The first group whose `Moments.pairs` cannot have come from rows, and why."""
+
+    def work(rows: slice) -> Array:
+        count, means, _, squares = pairs[rows].swapaxes(0, 1)
+        own, spread, products = diagonal(count)[:, :, None], np.sqrt(squares), scatter[rows]
+        bound = spread * spread.mT
+        counted = (count == count.mT) & (count == np.floor(count)) & (count >= 0) & (count <= own)
+        miscounted = ~counted | (own > n[rows, None, None])
+        impossible = (squares < 0) | ((count < 2) & (squares > 0))
+        impossible |= np.abs(products) > (1 + SLACK) * bound + np.finfo(float).tiny
+        impossible |= np.abs(products - products.mT) > SLACK * bound
+        moved = (np.abs(diagonal(means) - mean[rows]) > SLACK * np.abs(mean[rows]))[:, :, None]
+        faults = [wrong.any(axis=(1, 2)) for wrong in (miscounted, impossible, moved)]
+        return np.select(faults, [1, 2, 3])
+
+    return _first(blockwise(work, len(n), scatter.shape[-1] ** 2), PAIRWISE_FAULTS)
+
+
+def _first(faults: Array, reasons: tuple[str, ...]) -> tuple[int, str] | None:
     faulty = np.flatnonzero(faults)
-    return (int(faulty[0]), FAULTS[faults[faulty[0]]]) if len(faulty) else None
+    return (int(faulty[0]), reasons[faults[faulty[0]]]) if len(faulty) else None
 
 
 def excess_rank(matrices: Floats, noise: Floats, n: Ints) -> int | None:

@@ -138,7 +138,9 @@ def rollup(state: State, keys: Selection | None) -> State:
     distinct, ids = group_keys.index(coarse, len(state))
     moments = merge_by(state.moments, ids)
     if not chosen and not len(state):
-        moments = Moments.zeros(1, moments.p, pooled_only=moments.pooled_only)
+        moments = Moments.zeros(
+            1, moments.p, pooled_only=moments.pooled_only, pairwise=moments.pairwise
+        )
     if not chosen and moments.pooled_only:
         # The pooled scatter of a single group is that group's own.
         moments = replace(moments, scatter=moments.scatter[None], pooled_only=False)

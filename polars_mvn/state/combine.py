@@ -57,9 +57,15 @@ def combine(parts: Sequence[Part]) -> Part:
     sizes, first = [len(moments) for _, moments in parts], parts[0].moments
     keys, ids = index(pl.concat(unified([part.keys for part in parts])), sum(sizes))
     size = keys.height if keys.width else 1
-    require_state_memory(size, first.p, pooled_only=first.pooled_only)
+    require_state_memory(size, first.p, pooled_only=first.pooled_only, pairwise=first.pairwise)
     with_dropped = any(part.moments.dropped_moments is not None for part in parts)
-    total = Moments.zeros(size, first.p, pooled_only=first.pooled_only, with_dropped=with_dropped)
+    total = Moments.zeros(
+        size,
+        first.p,
+        pooled_only=first.pooled_only,
+        with_dropped=with_dropped,
+        pairwise=first.pairwise,
+    )
     for (_, moments), at in zip(parts, np.split(ids, np.cumsum(sizes[:-1])), strict=True):
         absorb_all(total, at, moments)
     require_countable(total.n.sum(dtype=float))
@@ -70,7 +76,7 @@ def merge_states(states: Sequence[State]) -> State:
     """Merge by key and column name, keeping the first state's order of both."""
     counters = noted_counters(states)
     states = [without_counters(state, counters) for state in states]
-    first = states[0]
+    first, notes = states[0], Notes.union(state.notes for state in states)
     for other in states:
         _require_same("columns", first.columns, other.columns, "select the columns they share")
         _require_same("keys", first.keys.columns, other.keys.columns, "roll up to shared keys")
@@ -80,15 +86,23 @@ def merge_states(states: Sequence[State]) -> State:
             raise InputError("Cannot merge rolling windows. Merge first, then call rolling.")
     parts = [Part(state.keys, state.select(first.columns).moments) for state in states]
     keys, moments = combine(parts)
-    merged = State(keys, first.columns, moments, notes=Notes.union(state.notes for state in states))
+    merged = State(keys, first.columns, moments, notes=notes)
     return without_counters(noting_counters(merged))
 
 
 def require_state_memory(
-    groups: int, p: int, *, pooled_only: bool, copies: float = 1, available: float | None = None
+    groups: int,
+    p: int,
+    *,
+    pooled_only: bool,
+    pairwise: bool = False,
+    copies: float = 1,
+    available: float | None = None,
 ) -> None:
-    values = groups * values_per_group(p, pooled_only=pooled_only) + p * p * pooled_only
-    pooling = "" if pooled_only else "pass pooled_only=True to keep one scatter for all groups; "
+    values = groups * values_per_group(p, pooled_only=pooled_only, pairwise=pairwise)
+    values += p * p * pooled_only
+    poolable = not (pooled_only or pairwise)
+    pooling = "pass pooled_only=True to keep one scatter for all groups; " * poolable
     require_memory(
         8 * values * copies,
         f"The statistics of {groups:,} or more groups × {p:,} columns take "

@@ -12,7 +12,7 @@ from polars_mvn.arrays import Bools, Floats, Ints, diagonal
 from polars_mvn.core.merge import merge_by
 from polars_mvn.core.moments import Moments, rounding_noise
 from polars_mvn.core.status import Status
-from polars_mvn.core.validity import covariance_fault, excess_rank
+from polars_mvn.core.validity import covariance_fault, excess_rank, pairwise_fault
 from polars_mvn.errors import FormatError, listing
 from polars_mvn.state.combine import MAX_ROWS, merge_states
 from polars_mvn.state.counters import ROW_COUNTER, noting_counters, without_counters
@@ -39,7 +39,12 @@ COUNTS = {
     "weight_square_sum": "weight_squares",
     "degrees_of_freedom": "dof",
 }
-FIELDS = (*VERSION_1, *COUNTS, "third_moment", "dropped_moments", "fit_details", "fit_notes")
+FIELDS = (
+    *(*VERSION_1, *COUNTS, "third_moment", "dropped_moments"),
+    *("pair_moments", "pair_scatter", "fit_details", "fit_notes"),
+)
+# The estimators whose results are moments of the rows themselves.
+MERGEABLE = ("sample", "pairwise")
 LISTS = pl.List(pl.List(pl.Float64))
 
 
@@ -57,7 +62,7 @@ def to_stats(state: State) -> pl.DataFrame:
         fields["pooled_scatter"] = _first_row_only(nested(moments.scatter[None]).cast(LISTS), size)
         fields["pooled_n"] = _first_row_only(pl.Series([moments.n.sum()], dtype=pl.Int64), size)
     else:
-        fields["scatter"] = nested(moments.scatter)
+        fields[_scatter_name(pairwise=moments.pairwise)] = nested(moments.scatter)
         third = moments.third
         fields["third_moment"] = nested(
             np.full(moments.mean.shape, np.nan) if third is None else third
@@ -70,6 +75,8 @@ def to_stats(state: State) -> pl.DataFrame:
     if moments.dropped_moments is not None:
         lists = nested(moments.dropped_moments).cast(LISTS)
         fields["dropped_moments"] = null_where(lists, moments.dropped == 0)
+    if moments.pairs is not None:
+        fields["pair_moments"] = nested(moments.pairs)
     if state.windowed:
         fields["rolling_keys"] = text(state.windowed).implode().new_from_index(0, size)
     if state.details.width:
@@ -90,7 +97,7 @@ def from_stats(frame: pl.DataFrame, *, verified: bool = False) -> State:
     rows = read_rows(frame, verified=verified)
     keys, ids = index(rows.keys, len(rows))
     if len(np.unique(ids)) < len(ids):
-        if rows.windowed or rows.notes.estimator != "sample":
+        if rows.windowed or rows.notes.estimator not in MERGEABLE:
             kind = "Rolling windows" if rows.windowed else f"{rows.notes.estimator!r} estimates"
             raise FormatError(f"{kind} cannot be merged, yet some rows share their keys.")
         merged = replace(rows, moments=merge_by(rows.moments, ids))
@@ -128,11 +135,14 @@ def read_rows(frame: pl.DataFrame, *, verified: bool = False) -> State:
     if frame.is_empty() and "columns" in found:
         raise FormatError("The statistics have no rows, so not even their columns are known.")
     pooled_only = "pooled_scatter" in fields
-    needed = ["n", "columns", "mean", *(["pooled_n"] if pooled_only else ["scatter"])]
+    own = _scatter_name(pairwise="pair_moments" in fields)
+    needed = ["n", "columns", "mean", "pooled_n" if pooled_only else own]
     if missing := [name for name in needed if name not in fields]:
         raise FormatError(f"These are not the statistics of a fit: {listing(missing)} missing.")
     if pooled_only and "scatter" in fields:
         raise FormatError("The statistics mix fits made with and without pooled_only.")
+    if "pair_moments" in fields and (pooled_only or "scatter" in fields):
+        raise FormatError("The statistics mix pairwise fits with fits of another kind.")
     columns = _names(fields["columns"])
     windowed = _names(fields["rolling_keys"]) if "rolling_keys" in fields else ()
     if lost := [name for name in windowed if name not in keys.columns]:
@@ -140,11 +150,18 @@ def read_rows(frame: pl.DataFrame, *, verified: bool = False) -> State:
             f"The statistics are rolling windows, and lack their key {listing(lost)}."
         )
     moments, notes = _moments(fields, len(columns)), _notes(fields.get("fit_notes"))
+    if moments.pairwise != (notes.estimator == "pairwise"):
+        raise FormatError("A pairwise fit needs both its 'pair_moments' and its 'fit_notes'.")
     if not verified:
         # Version 1 could hold published figures of any rank.
         _require_consistent(moments, rank=version != 1)
     details = fields["fit_details"].struct.unnest() if "fit_details" in fields else pl.DataFrame()
     return without_counters(State(keys, columns, moments, windowed, notes, details))
+
+
+def _scatter_name(*, pairwise: bool) -> str:
+    """A pairwise scatter has its own name, so that no query divides it by n − 1."""
+    return "pair_scatter" if pairwise else "scatter"
 
 
 def _moments(fields: dict[str, pl.Series], p: int) -> Moments:
@@ -160,7 +177,9 @@ def _moments(fields: dict[str, pl.Series], p: int) -> Moments:
         whole = fields["pooled_scatter"].drop_nulls()
         scatter = read_values(whole, np.ones(len(whole), bool), (p, p)).sum(axis=0)
     else:
-        scatter = read_values(fields["scatter"], used, (p, p))
+        scatter = read_values(
+            fields[_scatter_name(pairwise="pair_moments" in fields)], used, (p, p)
+        )
     given: dict[str, Any] = {"pooled_only": pooled_only}
     if "n_dropped" in fields:
         given["dropped"] = _counts(fields["n_dropped"])
@@ -175,6 +194,8 @@ def _moments(fields: dict[str, pl.Series], p: int) -> Moments:
         given["third"] = np.where((known == used)[:, None], read_values(third, known, (p,)), np.nan)
     if (dropped := fields.get("dropped_moments")) is not None:
         given["dropped_moments"] = read_values(dropped, dropped.is_not_null().to_numpy(), (4, p))
+    if "pair_moments" in fields:
+        given["pairs"] = read_values(fields["pair_moments"], used, (4, p, p))
     for stored, name in COUNTS.items():
         if stored in fields:
             plain = np.maximum(n - (name == "dof"), 0)
@@ -188,6 +209,10 @@ def _require_consistent(moments: Moments, *, rank: bool) -> None:
     noise, scatter = moments.noise, moments.scatter
     if (noise < 0).any() or (np.abs(moments.residual) > np.spacing(np.abs(moments.mean))).any():
         raise FormatError("'noise' or 'mean_residual' does not belong with 'mean'.")
+    if moments.pairs is not None:
+        if fault := pairwise_fault(moments.n, moments.mean, scatter, moments.pairs):
+            raise FormatError(f"The 'pair_moments' in row {fault[0]} {fault[1]}.")
+        return
     n = moments.n * (moments.status == Status.OK)
     if moments.pooled_only:
         noise, scatter = noise.sum(axis=0)[None], scatter[None]
