@@ -21,6 +21,7 @@ SUITES = [
     "cluster",
     "public_data",
     "calibration_covariances",
+    "calibration_means",
 ]
 
 if __name__ == "__main__":

@@ -167,11 +167,15 @@ def sizes(title, designs, tests, *, covariate=False):
 
 
 def one_sample():
-    table("One group: true nulls rejected, %", "design", "test", *DATA)
+    table("One group: true nulls rejected, %", "design", "test", *DATA, "classical, zero-heavy")
     for design in ONE_GROUP:
         fits = [simulate(design, data) for data in DATA]
-        row(design, "one_sample", *(f"{rate(fit.hotelling_one_sample(0)):.1f}" for fit in fits))
-        row(design, "paired", *(f"{rate(fit.hotelling_paired('x0', 'x1')):.1f}" for fit in fits))
+        for name, arguments in {"one_sample": [0], "paired": ["x0", "x1"]}.items():
+            tests = [getattr(fit, f"hotelling_{name}") for fit in fits]
+            frames = [test(*arguments) for test in tests] + [
+                tests[-1](*arguments, skewness="ignore")
+            ]
+            row(design, name, *(f"{rate(frame):.1f}" for frame in frames))
 
 
 def power():

@@ -6,8 +6,10 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.analyses.arguments import Contrast, Vector, contrasted, vector
+from polars_mvn.arrays import Bools
 from polars_mvn.errors import InputError, check_choice, check_probability, listing
 from polars_mvn.formulas import hotelling
+from polars_mvn.formulas.hotelling import Skewness
 from polars_mvn.formulas.missing_bias import Shifts
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.frames import Field, long_frame, result_frame, text
@@ -19,25 +21,38 @@ type IntervalMethod = Literal["simultaneous", "bonferroni", "individual"]
 
 
 def one_sample(
-    state: State, mu: Vector, contrast: Contrast | None, method: str = "one_sample"
+    state: State,
+    mu: Vector,
+    contrast: Contrast | None,
+    skewness: Skewness,
+    method: str = "one_sample",
 ) -> pl.DataFrame:
+    check_choice("skewness", skewness, Skewness)
     state.require_scatter("Hotelling's one-sample test")
     state = contrasted(state, contrast)
     null, moments = vector(state, mu, "mu"), state.moments
-    shifts = Shifts.of(moments)
-    moved = shifts.counted if shifts else None
+    moved = shifts.counted if (shifts := Shifts.of(moments)) else None
 
-    def work(rows: slice) -> hotelling.HotellingTest:
-        return hotelling.one_sample(
-            moments.take(rows), null[rows], None if moved is None else moved[rows]
-        )
+    def work(rows: slice) -> tuple[hotelling.HotellingTest, Bools]:
+        shifted = None if moved is None else moved[rows]
+        return hotelling.one_sample(moments.take(rows), null[rows], skewness, shifted)
 
-    test = blockwise(work, len(state), moments.width)
+    test, adjusted = blockwise(work, len(state), moments.width)
     require_group("Hotelling's T²", state, test.status)
-    return result_frame(state.keys, {"method": method, "n": moments.n, **test.columns()})
+    fields = {"method": one_sample_methods(method, adjusted), "n": moments.n, **test.columns()}
+    return result_frame(state.keys, fields)
 
 
-def paired(state: State, first: Selection, second: Selection, mu: Vector) -> pl.DataFrame:
+def one_sample_methods(classical: str, adjusted: Bools) -> Field:
+    """The name of each row's test."""
+    if not adjusted.any():
+        return classical
+    return text([classical, "skew_adjusted"])[adjusted.astype(np.uint32)]
+
+
+def paired(
+    state: State, first: Selection, second: Selection, mu: Vector, skewness: Skewness
+) -> pl.DataFrame:
     a, b = _listed(state, first, "first"), _listed(state, second, "second")
     if len(a) != len(b) or not a or any(x == y for x, y in zip(a, b, strict=True)):
         raise InputError(
@@ -46,14 +61,19 @@ def paired(state: State, first: Selection, second: Selection, mu: Vector) -> pl.
         )
     require_distinct([f"{x} - {y}" for x, y in zip(a, b, strict=True)], "The pairing")
     differences = {f"{x} - {y}": {x: 1, y: -1} for x, y in zip(a, b, strict=True)}
-    return one_sample(state, mu, differences, "paired")
+    return one_sample(state, mu, differences, skewness, "paired")
 
 
 def mean_intervals(
-    state: State, level: float, method: IntervalMethod, contrast: Contrast | None
+    state: State,
+    level: float,
+    method: IntervalMethod,
+    contrast: Contrast | None,
+    skewness: Skewness,
 ) -> pl.DataFrame:
     check_probability("level", level)
     check_choice("method", method, IntervalMethod)
+    check_choice("skewness", skewness, Skewness)
     state.require_scatter("mean_intervals")
     state = contrasted(state, contrast)
     moments, p = state.moments, len(state.columns)
@@ -63,7 +83,7 @@ def mean_intervals(
 
     def work(rows: slice) -> hotelling.MeanIntervals:
         return hotelling.mean_intervals(
-            moments.take(rows), critical[rows], moved[rows], simultaneous=simultaneous
+            moments.take(rows), critical[rows], skewness, moved[rows], simultaneous=simultaneous
         )
 
     intervals = blockwise(work, len(state), moments.width)

@@ -11,7 +11,7 @@ from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.spectra import leading_sign, singular_vectors
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.core.tails import f_tail
-from polars_mvn.formulas.manova import wilks
+from polars_mvn.formulas.manova import Roots, wilks_test
 from polars_mvn.formulas.regression import Relation
 
 
@@ -79,18 +79,19 @@ def canonical_correlations(scatter: Scatter, q: int) -> CanonicalCorrelations:
     earlier, dof = np.arange(rho.shape[1]), scatter.dof[:, None]
     roots = np.where(perfect, np.nan, rho**2 / unexplained)
     later = np.where(earlier >= earlier[:, None], roots[:, None], 0)
-    test = wilks(later, q - earlier, scatter.p - q - earlier, dof - (scatter.p - q))
+    test = wilks_test(Roots.of(later, q - earlier, scatter.p - q - earlier, dof - (scatter.p - q)))
     scale = leading_sign(a) * np.sqrt(dof)[:, :, None]
     status = np.maximum.reduce([first.status, second.status, scatter.usable(scatter.p)])
     return CanonicalCorrelations(
         coefficients_first=a * scale,
         coefficients_second=b * scale,
-        f=test["f"],
-        df1=np.broadcast_to(test["df1"], rho.shape),
-        df2=test["df2"],
+        f=test.f,
+        df1=np.broadcast_to(test.df1, rho.shape),
+        df2=test.df2,
         canonical_corr=rho,
-        statistic=test["statistic"],
-        **f_tail(test["f"], test["df1"], test["df2"]),
+        statistic=test.statistic,
+        p_value=test.p_value,
+        log_p_value=test.log_p_value,
         perfect=perfect,
         status=np.broadcast_to(status[:, None], rho.shape),
     )

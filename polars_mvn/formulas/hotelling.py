@@ -4,11 +4,12 @@ Each test takes `moved`, how far dropped rows shifted what it estimates, or None
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from polars_mvn.arrays import Array, Bools, Floats, diagonal
-from polars_mvn.core.linalg import Factor, congruent, dot
+from polars_mvn.core.linalg import Factor, congruent, dot, factorise
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.result import Result
 from polars_mvn.core.scatter import Scatter
@@ -16,7 +17,7 @@ from polars_mvn.core.status import Codes, Status, first_failure, flag, non_finit
 from polars_mvn.core.tails import f_critical, f_tail
 from polars_mvn.formulas.difference import Difference, difference, residual_weights
 from polars_mvn.formulas.missing_bias import after_covariates, biased
-from polars_mvn.formulas.skewness import too_skewed
+from polars_mvn.formulas.skewness import assumed_skewness, exceeds_limit, too_skewed
 from polars_mvn.formulas.unequal_covariances import (
     Dofs,
     ErrorCovariance,
@@ -28,6 +29,13 @@ from polars_mvn.formulas.unequal_covariances import (
     total_variance,
     wishart_dof,
 )
+
+type Skewness = Literal["auto", "ignore"]
+# Cochran's rule: one mean needs this many rows times γ² before its t statistic can be trusted.
+COCHRAN_ROWS = 25
+# In a Poisson or 0/1 column the variance grows with the mean at the rate γ. A sample that missed
+# the long tail understates γ too, and by simulation twice that rate keeps the level.
+SLOPE_PER_SKEWNESS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,17 +57,22 @@ class MeanIntervals(Result):
     upper: Floats
 
 
-def one_sample(moments: Moments, mu: Floats, moved: Floats | None = None) -> HotellingTest:
-    """Test that each group's mean is `mu`, (p,) or (G, p)."""
-    scatter, n = moments.own_scatter, moments.n_effective
-    factor, nu = scatter.factor(), scatter.dof
-    d2 = nu * factor.quadratic(moments.offset_from(mu))
+def one_sample(
+    moments: Moments, mu: Floats, skewness: Skewness, moved: Floats | None = None
+) -> tuple[HotellingTest, Bools]:
+    """Test that each group's mean is `mu`, (p,) or (G, p), and say where it allows for skew."""
+    scatter, n, offset = moments.own_scatter, moments.n_effective, moments.offset_from(mu)
+    factor, nu, squares = scatter.factor(), scatter.dof, diagonal(scatter.matrix)
+    d2 = tested = nu * factor.quadratic(offset)
+    growth = -_variance_slope(moments, skewness) * offset / np.sqrt(squares / nu[:, None])
+    if (adjusted := (growth > 0).any(axis=1)).any():
+        wider = scatter.matrix.copy()
+        diagonal(wider)[...] *= 1 + np.maximum(growth, 0)
+        tested = np.where(adjusted, nu * factorise(wider).quadratic(offset), d2)
     status = first_failure(np.maximum(factor.status, moments.usable(1)), non_finite(mu))
     if moved is not None:
-        status = np.maximum(
-            status, biased((moved**2 / diagonal(scatter.matrix)).max(axis=1) * nu * n)
-        )
-    return _calibrated(n * d2, d2, moments.p, nu, status)
+        status = np.maximum(status, biased((moved**2 / squares).max(axis=1) * nu * n))
+    return _calibrated(n * tested, d2, moments.p, nu, status), adjusted
 
 
 def two_sample(
@@ -112,9 +125,9 @@ def bias(a: Moments, b: Moments, pooled: Scatter | None, covariates: int, moved:
 
 
 def mean_intervals(
-    moments: Moments, critical: Floats, moved: Floats, *, simultaneous: bool
+    moments: Moments, critical: Floats, skewness: Skewness, moved: Floats, *, simultaneous: bool
 ) -> MeanIntervals:
-    """Each mean, with `critical` (G,) standard errors on either side."""
+    """Each mean ± `critical` (G,) standard errors, or more toward a long tail."""
     scatter = moments.own_scatter
     squares = diagonal(scatter.matrix)
     error = np.sqrt(squares / (moments.n_effective * scatter.dof)[:, None])
@@ -123,12 +136,17 @@ def mean_intervals(
         flag(squares <= scatter.noise, Status.SINGULAR), biased((moved / error) ** 2)
     )
     half = critical[:, None] * error
+    # The far end is where the one-sample test of that column alone would begin to reject.
+    lean = (
+        _variance_slope(moments, skewness) * (critical / np.sqrt(4 * moments.n_effective))[:, None]
+    )
+    far = half * (np.abs(lean) + np.hypot(1, lean))
     return MeanIntervals(
         status=np.maximum(whole[:, None], own),
         std_error=error,
         estimate=moments.mean,
-        lower=moments.mean - half,
-        upper=moments.mean + half,
+        lower=moments.mean - np.where(lean < 0, far, half),
+        upper=moments.mean + np.where(lean > 0, far, half),
     )
 
 
@@ -141,6 +159,19 @@ def t2_critical(alpha: float, p: int, nu: Array) -> Floats:
     """The value that T² exceeds with probability `alpha`; NaN unless ν ≥ p."""
     with np.errstate(all="ignore"):
         return f_critical(alpha, p, nu - p + 1) / t2_to_f(np.ones(1), p, nu)
+
+
+def _variance_slope(moments: Moments, skewness: Skewness) -> Floats:
+    """(G, p), the share by which a variance grows as its mean moves one standard deviation.
+
+    It is 0 unless the column is too skewed for its rows. A sample that missed the rare large values
+    has both a low mean and a low variance, so a null further out is tested with a larger variance.
+    """
+    if skewness == "ignore":
+        return np.zeros(moments.mean.shape)
+    gamma, n = assumed_skewness(moments), moments.n_effective
+    short = exceeds_limit(gamma, n, n) & (n[:, None] < COCHRAN_ROWS * gamma**2)
+    return np.where(short, SLOPE_PER_SKEWNESS * gamma, 0)
 
 
 def _separate(a: Moments, b: Moments, gap: Difference) -> HotellingTest:

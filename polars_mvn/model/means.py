@@ -10,6 +10,7 @@ from polars_mvn.analyses.differences import Covariates, DifferenceCovariance, Ra
 from polars_mvn.analyses.hypotheses import SsType
 from polars_mvn.analyses.one_sample import IntervalMethod
 from polars_mvn.analyses.pairs import PairCovariance, Pairs
+from polars_mvn.formulas.hotelling import Skewness
 from polars_mvn.formulas.manova import Roy
 from polars_mvn.formulas.multiplicity import Adjust
 from polars_mvn.formulas.unequal_covariances import ErrorCovariance
@@ -21,19 +22,23 @@ from polars_mvn.state.selection import Selection
 
 class Means(Grouped):
     @carrying_fit
-    def hotelling_one_sample(self, mu: Vector, contrast: Contrast | None = None) -> pl.DataFrame:
+    def hotelling_one_sample(
+        self, mu: Vector, contrast: Contrast | None = None, *, skewness: Skewness = "auto"
+    ) -> pl.DataFrame:
         """H₀: the group's mean is `mu`, given as a sequence, a mapping by column, or one number.
 
         With a `contrast` C, as a matrix (k, p) or `{name: {column: weight}}`, H₀ is C·μ = `mu`.
+        A column that is too skewed for its rows gets a larger variance if `mu` lies toward its long
+        tail, and `method` is then "skew_adjusted". `skewness="ignore"` gives the classical test.
 
         >>> by_species.hotelling_one_sample([5.0, 3.4, 1.5, 0.25])["p_value"].round(3).to_list()
         [0.583, 0.0, 0.0]
         """
-        return one_sample.one_sample(self._state, mu, contrast)
+        return one_sample.one_sample(self._state, mu, contrast, skewness)
 
     @carrying_fit
     def hotelling_paired(
-        self, first: Selection, second: Selection, *, mu: Vector = 0
+        self, first: Selection, second: Selection, *, mu: Vector = 0, skewness: Skewness = "auto"
     ) -> pl.DataFrame:
         """H₀: in the group, each column of `first` less its partner in `second` has mean `mu`.
 
@@ -41,7 +46,7 @@ class Means(Grouped):
         >>> by_species.hotelling_paired(sepal, petal)["df1"].to_list()
         [2.0, 2.0, 2.0]
         """
-        return one_sample.paired(self._state, first, second, mu)
+        return one_sample.paired(self._state, first, second, mu, skewness)
 
     @carrying_fit
     def hotelling_two_sample(
@@ -95,16 +100,18 @@ class Means(Grouped):
         method: IntervalMethod = "simultaneous",
         *,
         contrast: Contrast | None = None,
+        skewness: Skewness = "auto",
     ) -> pl.DataFrame:
         """Confidence intervals for each group's means, or for contrasts of them.
 
         "simultaneous" (T²) covers every linear combination at once, "bonferroni" the listed
-        variables at once, and "individual" each alone.
+        variables at once, and "individual" each alone. A column that is too skewed for its rows
+        reaches further toward its long tail, unless `skewness` is "ignore".
 
         >>> by_species.mean_intervals().select(pl.col("lower", "upper").round(3)).row(0)
         (4.841, 5.171)
         """
-        return one_sample.mean_intervals(self._state, level, method, contrast)
+        return one_sample.mean_intervals(self._state, level, method, contrast, skewness)
 
     @carrying_fit
     def differences(

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polars_mvn.analyses import estimates
+from polars_mvn.analyses.one_sample import one_sample_methods
 from polars_mvn.analyses.separate import methods
 from polars_mvn.arrays import Floats
 from polars_mvn.core.linalg import factorise
@@ -87,18 +88,16 @@ def mvn_log_likelihood(
 
 
 @_returning(TEST)
-def mvn_hotelling_one_sample(row: Vector, mu: Vector) -> Fields:
-    moments = _state(row).moments
-    test = hotelling.one_sample(moments, _numbers(mu, "mu", moments.p), Shifts.of(moments).counted)
-    return _test_fields(test, "one_sample")
+def mvn_hotelling_one_sample(row: Vector, mu: Vector, skewness: Vector | None = None) -> Fields:
+    moments, kind = _state(row).moments, _option("skewness", skewness, hotelling.Skewness)
+    null, moved = _numbers(mu, "mu", moments.p), Shifts.of(moments).counted
+    test, adjusted = hotelling.one_sample(moments, null, kind, moved)
+    return _test_fields(test, one_sample_methods("one_sample", adjusted))
 
 
 @_returning(TEST)
 def mvn_hotelling_two_sample(a: Vector, b: Vector, covariance: Vector | None = None) -> Fields:
-    first, second = _state(a), _state(b)
-    kinds: list[Any] = ["auto"] if covariance is None else covariance.unique().to_pylist()
-    kind, *others = kinds
-    check_choice("covariance", (kind, *others) if others else kind, ErrorCovariance)
+    first, second, kind = _state(a), _state(b), _option("covariance", covariance, ErrorCovariance)
     for key in set(first.windowed) & set(second.windowed):
         if not first.keys[key].equals(second.keys[key]):
             raise InputError(
@@ -110,6 +109,13 @@ def mvn_hotelling_two_sample(a: Vector, b: Vector, covariance: Vector | None = N
     moved = np.where(ours.significant | theirs.significant, ours.size - theirs.size, 0)
     test, separate = hotelling.two_sample(left, right, kind, moved=moved if moved.any() else None)
     return _test_fields(test, methods(separate))
+
+
+def _option(name: str, values: Vector | None, choices: Any) -> Any:
+    """The one value that an option has in every row; "auto" if it is left out."""
+    value, *others = ["auto"] if values is None else values.unique().to_pylist()
+    check_choice(name, (value, *others) if others else value, choices)
+    return value
 
 
 def _test_fields(test: hotelling.HotellingTest, method: Field) -> Fields:

@@ -152,6 +152,22 @@ def test_sizes_under_the_null():
     assert_rate(missed.to_series())
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_one_group_that_missed_the_rare_values_is_not_rejected_for_it(sign):
+    rng, shape = np.random.default_rng(0), (2000 * 40, 2)
+    revenue = sign * (rng.random(shape) < 0.2) * rng.lognormal(size=shape)
+    fit = frame(revenue, e=np.arange(shape[0]) // 40).mvn.fit(group_by="e")
+    mu = sign * 0.2 * np.exp(0.5)
+    default, classical = (fit.hotelling_one_sample(mu, skewness=s) for s in ("auto", "ignore"))
+    assert (default["p_value"] < 0.05).mean() < 0.08 < 0.2 < (classical["p_value"] < 0.05).mean()
+    assert set(classical["method"]) == {"one_sample"}
+    assert ((default["method"] == "skew_adjusted") == (default["t2"] < classical["t2"])).all()
+    # Each end of an interval is a mean that the test of that column just rejects.
+    alone = fit.select("x").filter(pl.col("e") < 50)
+    for end in alone.mean_intervals()["lower", "upper"]:
+        close(alone.hotelling_one_sample(end.to_numpy()[:, None])["p_value"], 0.05)
+
+
 def test_separate_keeps_its_size_under_unequal_covariances():
     fit = experiments(2, 20_000, [15, 60], 3, [3, 1]).mvn.fit(group_by=["e", "g"])
     assert (fit.hotelling_two_sample(0, 1, "pooled", within="e")["p_value"] < 0.05).mean() > 0.3

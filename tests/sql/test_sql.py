@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import polars_mvn as mvn
-from tests.support import SIZE, A, B, R, assert_same_fit, close, frame, grouped, sample
+from tests.support import SIZE, A, B, R, assert_same_fit, close, experiments, frame, grouped, sample
 
 STATS = f"mvn_stats('birds', {SIZE}, group_by := ['species'])"
 
@@ -83,13 +83,26 @@ def test_functions_match_r_on_the_macro_and_on_a_saved_fit(con, species, tmp_pat
         )
         pairs = "FROM s a JOIN s b ON a.species < b.species ORDER BY a.species, b.species"
         close(
-            column(con, f"SELECT mvn_hotelling_two_sample(a, b).f {pairs}"),
+            column(con, f"SELECT mvn_hotelling_two_sample(a, b, 'pooled').f {pairs}"),
             np.array(R["two_sample"])[:, 1],
         )
         close(
             column(con, f"SELECT mvn_hotelling_two_sample(a, b, 'separate').log_p_value {pairs}"),
             np.array(R["separate"])[:, 3],
         )
+
+
+def test_two_sample_in_sql_chooses_its_test_as_python_does(con):
+    fit = experiments(0, 50, [15, 60], 3, [1.1, 1]).mvn.fit(group_by=["e", "g"])
+    con.register("arms", fit.stats())
+    found = con.sql(
+        """SELECT unnest(mvn_hotelling_two_sample(a, b))
+        FROM arms a JOIN arms b ON a.e = b.e AND a.g < b.g ORDER BY a.e"""
+    ).pl()
+    expected = fit.hotelling_two_sample(0, 1, within="e")
+    assert set(found["method"]) == {"pooled", "separate"}
+    assert found["method"].equals(expected["method"])
+    close(found["p_value"], expected["p_value"])
 
 
 def test_functions_give_status_and_null_across_many_vectors(con):
