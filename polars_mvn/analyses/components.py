@@ -1,17 +1,19 @@
 """Principal components and canonical discriminants."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from polars_mvn.analyses.dimension_tests import dimension_tests
+from polars_mvn.analyses.separate import methods
 from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.linalg import apply, transposed
 from polars_mvn.core.result import Result
 from polars_mvn.core.spectra import leading_sign, singular_vectors
-from polars_mvn.core.tails import f_tail
+from polars_mvn.core.status import first_failure, masked
 from polars_mvn.formulas.components import Basis, Components, check_components, principal_components
-from polars_mvn.formulas.manova import wilks
+from polars_mvn.formulas.unequal_covariances import ErrorCovariance
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.covariance_set import Covariance, CovarianceSet
 from polars_mvn.state.frames import Field, free_name, labels, long_frame
@@ -23,16 +25,8 @@ from polars_mvn.state.strata import Strata
 
 @dataclass(frozen=True, kw_only=True)
 class Discriminants(Result):
-    canonical_corr: Floats
-    share: Floats
     eigenvalue: Floats
     coefficients: Floats
-    f: Floats
-    df1: Array
-    df2: Array
-    statistic: Floats
-    p_value: Floats
-    log_p_value: Floats
 
 
 def pca(
@@ -60,52 +54,48 @@ def pca(
     )
 
 
-def discriminants(state: State, within: Selection | None) -> pl.DataFrame:
+def discriminants(
+    state: State, covariance: ErrorCovariance, within: Selection | None
+) -> pl.DataFrame:
     strata, p = Strata.of(state, within), len(state.columns)
     strata.require_levels()
     factor, between = strata.pooled_factor, strata.root_of(strata.deviations)
     require_stratum("discriminants", strata, status := np.maximum(factor.status, strata.comparable))
     counts = np.clip(strata.n_groups - 1, 1, p)
     k = int(counts.max())
-    earlier, exists = np.arange(k), np.arange(k) < counts[:, None]
+    exists = np.arange(k) < counts[:, None]
 
     def work(rows: slice) -> Discriminants:
         part, nu = factor.take(rows), strata.pooled.dof[rows, None]
         _, sizes, vectors = singular_vectors(between[rows] @ transposed(part.whitener))
         roots = sizes[:, :k] ** 2 * exists[rows]
         coefficients = vectors[:, :k] @ part.whitener * np.sqrt(nu)[:, :, None]
-        # Wilks' test that this root and all later ones are zero.
-        test = wilks(
-            roots[:, None, :] * np.triu(np.ones((k, k))),
-            p - earlier,
-            strata.n_groups[rows, None] - 1 - earlier,
-            nu,
-        )
-        del test["effect_size"]
-        return Discriminants(
-            status=status[rows],
-            eigenvalue=roots,
-            canonical_corr=np.sqrt(roots / (1 + roots)),
-            share=np.nan_to_num(roots / roots.sum(axis=1, keepdims=True)),
-            **test,
-            **f_tail(test["f"], test["df1"], test["df2"]),
-            coefficients=coefficients * leading_sign(coefficients),
-        )
+        coefficients *= leading_sign(coefficients)
+        return Discriminants(status=status[rows], eigenvalue=roots, coefficients=coefficients)
 
     found = blockwise(work, len(strata), 8 * p * p)
+    roots = found.eigenvalue
+    test, separate = dimension_tests(strata, roots, covariance)
+    test = replace(test, status=first_failure(status[:, None], test.status))
     fields: dict[str, Field] = {
         "component": _numbered(k),
-        "canonical_corr": found.canonical_corr,
-        "share": found.share,
+        "canonical_corr": np.sqrt(roots / (1 + roots)),
+        "share": masked(np.nan_to_num(roots / roots.sum(axis=1, keepdims=True)), status),
         "n": strata.n,
-        # It keeps the place of the lists, which `long_frame` would take for labels.
+        # These keep the places of columns that `long_frame` would take for labels.
+        "method": status,
         "centroids": status,
-        **found.columns(),
+        "eigenvalue": roots,
+        "coefficients": found.coefficients,
     }
+    for name, values in test.columns().items():
+        if name != "effect_size":
+            fields[name] = np.broadcast_to(values, roots.shape)
     frame = long_frame(strata.keys, fields, groups=len(strata), each=k)
-    name = free_name("centroids", strata.keys.columns)
-    centroids = _centroids(strata, found.coefficients).alias(name)
-    return frame.with_columns(centroids).filter(exists.ravel())
+    labelled = {"method": methods(separate), "centroids": _centroids(strata, found.coefficients)}
+    return frame.with_columns(
+        series.alias(free_name(name, strata.keys.columns)) for name, series in labelled.items()
+    ).filter(exists.ravel())
 
 
 def _centroids(strata: Strata, coefficients: Array) -> pl.Series:

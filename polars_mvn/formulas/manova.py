@@ -119,12 +119,6 @@ def all_tests(roots: Roots, calibration: Roy) -> MultivariateTest:
     )
 
 
-def wilks(values: Floats, p: Array, q: Array, nu: Array) -> dict[str, Array]:
-    """The statistic and F of `wilks_test`, by name."""
-    test = wilks_test(Roots.of(values, p, q, nu))
-    return {name: vars(test)[name] for name in ("statistic", "f", "df1", "df2", "effect_size")}
-
-
 def adjusted_root(root: Floats, error: Floats, covariates: int) -> Floats:
     """The root of what adding H = rootᵀ·root to E adds to the later columns' scatter about their
     fit on the first few.

@@ -6,6 +6,7 @@ from polars_mvn.analyses import components, covariance_tests
 from polars_mvn.analyses.arguments import Contrast
 from polars_mvn.analyses.covariance_tests import Structure
 from polars_mvn.formulas.covariance_tests import BoxMethod, Method
+from polars_mvn.formulas.unequal_covariances import ErrorCovariance
 from polars_mvn.model.base import Grouped
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.selection import Selection
@@ -64,14 +65,17 @@ class Covariances(Grouped):
         """
         return covariance_tests.mauchly(self._state, contrast, method, covariance, within)
 
-    def discriminants(self, *, within: Selection | None = None) -> pl.DataFrame:
+    def discriminants(
+        self, *, covariance: ErrorCovariance = "auto", within: Selection | None = None
+    ) -> pl.DataFrame:
         """The combinations of columns that best separate the groups, a row for each.
 
         `coefficients` (p,) give scores of pooled variance 1, and the largest is positive.
         `centroids` lists each group's mean score about the grand mean. The test is Wilks', of H₀:
-        this and all later components separate nothing.
+        this and all later components separate nothing. `covariance` is for that test alone, as in
+        `manova`.
 
         >>> by_species.discriminants()["canonical_corr"].round(4).to_list()
         [0.9848, 0.4712]
         """
-        return components.discriminants(self._state, within)
+        return components.discriminants(self._state, covariance, within)

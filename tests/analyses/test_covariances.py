@@ -155,7 +155,7 @@ def test_pca_matches_prcomp(species, on):
 
 
 def test_discriminants_match_lda(species):
-    found, scaling = species.discriminants(), np.array(R["scaling"])
+    found, scaling = species.discriminants(covariance="pooled"), np.array(R["scaling"])
     close(found["coefficients"], signed(scaling), 1e-8)
     close(found["share"], R["lda_share"], 1e-8)
     close(found["canonical_corr"], R["canonical_corr"], 1e-8)

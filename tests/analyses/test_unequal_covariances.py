@@ -221,3 +221,23 @@ def test_many_unequal_groups_need_no_matrix_of_pairs():
     found = pl.concat([fit.manova(), fit.manova("a * b").filter(term="a:b")])
     assert set(found["method"]) == {"separate"}
     assert found["p_value"].min() > 0.01
+
+
+@pytest.mark.parametrize("covariance", ["auto", "pooled", "separate"])
+def test_the_first_discriminant_has_wilks_test(cells, covariance):
+    first = cells.discriminants(covariance=covariance).head(1)
+    wilks = cells.manova(covariance=covariance).filter(test="wilks")
+    assert first["method"].equals(wilks["method"])
+    close(first["statistic", "df1", "p_value"], wilks["statistic", "df1", "p_value"].to_numpy())
+
+
+@pytest.mark.parametrize("shift", [0, 20])
+def test_the_test_of_the_first_empty_discriminant_holds_its_level(shift):
+    data = experiments(6, 2000, [15, 20, 60], 3, [3, 2, 1])
+    fit = data.with_columns(x=pl.col("x") + shift * (pl.col("g") == 2)).mvn.fit(group_by=["e", "g"])
+    pooled, default = (
+        fit.discriminants(covariance=covariance, within="e").filter(component=1 + bool(shift))
+        for covariance in ("pooled", "auto")
+    )
+    assert (pooled["p_value"] < 0.05).mean() > 0.2
+    assert_rate(default["p_value"] < 0.05, slack=0.005)
