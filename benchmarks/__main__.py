@@ -21,6 +21,7 @@ SUITES = [
     "cluster",
     "public_data",
     "calibration_covariances",
+    "calibration_differences",
     "calibration_means",
 ]
 
