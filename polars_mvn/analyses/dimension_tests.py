@@ -30,7 +30,7 @@ def dimension_tests(
         separate = np.full(roots.shape, covariance == "separate")
         if covariance == "pooled":
             return pooled, separate
-        term = stacked(_remainders(Model.of(strata, None), k))
+        term = stacked(_remainders(Model.of(strata, None), k, covariance))
         test = wilks_test(Roots.of(term.values, p, q, q).rescaled(term.dofs))
         test = test.failing(term.status)
         if covariance == "auto":
@@ -38,7 +38,7 @@ def dimension_tests(
     return either(separate, test, pooled), separate
 
 
-def _remainders(model: Model, k: int) -> list[SeparateTerm]:
+def _remainders(model: Model, k: int, covariance: ErrorCovariance) -> list[SeparateTerm]:
     """The one-way term without its first 0, 1, ... k − 1 discriminants.
 
     Each takes one direction from the columns, and from the groups the contrast that it scores.
@@ -60,7 +60,7 @@ def _remainders(model: Model, k: int) -> list[SeparateTerm]:
             projector=projector,
             weights=projector.diagonal(len(ids)),
         )
-        term = GroupCovariances(model, groups.own.block(slice(j, None))).term(rest)
+        term = GroupCovariances(model, groups.own.block(slice(j, None))).term(rest, covariance)
         values, variances = (np.pad(x, ((0, 0), (0, j))) for x in (term.values, term.variances))
         terms.append(term._replace(values=values, variances=variances))
     return terms

@@ -56,7 +56,7 @@ def _tests(
         names.append(hypothesis.name)
         values = eigenvalues(hypothesis.root, whitener, hypothesis.df)
         classical.append((values, hypothesis.df, hypothesis.status, model.moved(hypothesis)))
-        own += [groups.term(hypothesis)] if groups else []
+        own += [groups.term(hypothesis, covariance)] if groups else []
     values, df, known, moved = stacked(classical)
     known = np.maximum(known, model.strata.finite[:, None])
     status = np.maximum(known, factor.status[:, None])

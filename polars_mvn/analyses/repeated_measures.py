@@ -119,7 +119,7 @@ def _separate(groups: GroupCovariances, hypothesis: Hypothesis) -> tuple[Error, 
 
 
 def _epsilons(scatter: Scatter) -> Floats:
-    corrections = {"uncorrected": np.ones(len(scatter.dof)), **epsilons(scatter)}
+    corrections = {"uncorrected": np.ones(len(scatter.dof)), **epsilons(scatter)._asdict()}
     return np.stack([np.fmin(corrections[name], 1) for name in CORRECTIONS], axis=1)
 
 

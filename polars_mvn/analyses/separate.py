@@ -128,8 +128,8 @@ class GroupCovariances:
             Dofs(1 / np.maximum(real, 1 / q), whole / self._total(error * (1 - chance))),
         )
 
-    def term(self, hypothesis: Hypothesis) -> SeparateTerm:
-        """What the multivariate tests of a term need."""
+    def term(self, hypothesis: Hypothesis, covariance: ErrorCovariance) -> SeparateTerm:
+        """What a term's multivariate tests need. The eigenvalues are NaN where "auto" pools."""
         omega, p = self.omega(hypothesis), self.own.p
         factor, nominal_dof = omega.factor(), self.nominal_dof(hypothesis)
 
@@ -149,7 +149,10 @@ class GroupCovariances:
             self._pooled_factor.sandwich(omega.matrix) / hypothesis.df[:, None, None]
         )
         evidence = Evidence.of(ratios, hypothesis.df, judged, nominal_dof, self.skewed)
-        values = eigenvalues(hypothesis.root, factor.whitener, hypothesis.df)
+        values = np.full((len(nominal_dof), p), np.nan)
+        if (needed := ~evidence.poolable | (covariance == "separate")).any():
+            root, df = hypothesis.root[needed], hypothesis.df[needed]
+            values[needed] = eigenvalues(root, factor.whitener[needed], df)
         small = too_small(self.smallest, nominal_dof, self.model.error.p)
         status = first_failure(small, factor.status)
         return SeparateTerm(values, diagonal(omega.matrix), dofs, unevenness, status, evidence)

@@ -56,6 +56,11 @@ class MauchlyTest(CovarianceTest):
     huynh_feldt: Floats
 
 
+class Epsilons(NamedTuple):
+    greenhouse_geisser: Floats
+    huynh_feldt: Floats
+
+
 class Ratio(NamedTuple):
     """−2·log of a likelihood ratio, and its distribution under the null hypothesis.
 
@@ -172,18 +177,15 @@ def mauchly(scatter: Scatter, columns: int, method: Method) -> MauchlyTest:
         test.gamma, first, np.minimum(first + np.log1p(weight * np.expm1(second - first)), 0)
     )
     test = replace(test, p_value=np.exp(log_p), log_p_value=log_p)
-    return MauchlyTest(**vars(test), **epsilons(scatter))  # type: ignore[arg-type]
+    return MauchlyTest(**vars(test), **epsilons(scatter)._asdict())
 
 
-def epsilons(scatter: Scatter) -> dict[str, Floats]:
+def epsilons(scatter: Scatter) -> Epsilons:
     """The corrections for non-sphericity. Huynh–Feldt's is in Lecoutre's form, and may exceed 1."""
     k, nu = scatter.p, scatter.dof
     relative = scatter.matrix / diagonal(scatter.matrix).sum(axis=1)[:, None, None]
     effective = 1 / trace_of_product(relative, relative)
-    return {
-        "greenhouse_geisser": effective / k,
-        "huynh_feldt": ((nu + 1) * effective - 2) / (k * np.maximum(nu - effective, 0)),
-    }
+    return Epsilons(effective / k, ((nu + 1) * effective - 2) / (k * np.maximum(nu - effective, 0)))
 
 
 def box_terms(dof: Floats, p: int) -> Floats:
