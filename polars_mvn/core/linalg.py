@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 lazy from scipy.linalg import lapack
 
-from polars_mvn.arrays import Floats, Ints, Rows, diagonal, outer
+from polars_mvn.arrays import Bools, Floats, Rows, diagonal, outer
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.runtime.engine import use_compiled
 lazy from polars_mvn.compiled.cholesky import whiteners
@@ -123,18 +123,19 @@ def correlation(matrices: Floats) -> Floats:
     return scaled
 
 
-def degenerate_columns(scatter: Floats, noise: Floats) -> tuple[Ints, Ints]:
-    """The constant columns of one singular scatter (p, p), and the collinear ones."""
+def degenerate_columns(scatter: Floats, noise: Floats) -> tuple[Bools, Bools]:
+    """The constant columns (G, p) of singular scatters (G, p, p), and the collinear ones."""
     variance = diagonal(scatter)
     constant = variance <= noise
-    rest = np.flatnonzero(~constant)
-    if len(rest) < 2:
-        return np.flatnonzero(constant), rest[:0]
-    values, vectors = np.linalg.eigh(correlation(scatter[np.ix_(rest, rest)]))
-    vanishing = values <= (ARITHMETIC_NOISE + noise[rest] / variance[rest]) @ vectors**2
-    vanishing[0] |= not constant.any()
-    weight = np.linalg.norm(vectors[:, vanishing], axis=1)
-    return np.flatnonzero(constant), rest[weight > BLAME_SHARE * weight.max()]
+    # Constant columns stand apart, with an eigenvalue of 1.
+    matrices = np.where(constant[:, None] | constant[:, :, None], 0, correlation(scatter))
+    diagonal(matrices)[...] = 1
+    values, vectors = np.linalg.eigh(matrices)
+    rounding = np.divide(noise, variance, np.zeros(noise.shape), where=~constant)
+    vanishing = values <= np.einsum("gj,gjk->gk", ARITHMETIC_NOISE + rounding, vectors**2)
+    vanishing[:, 0] |= ~constant.any(axis=1) & (constant.shape[1] > 1)
+    weight = np.linalg.norm(vectors * vanishing[:, None], axis=2)
+    return constant, weight > BLAME_SHARE * weight.max(axis=1, keepdims=True)
 
 
 def _whiteners(matrices: Floats, scale: Floats) -> tuple[Floats, Floats]:

@@ -76,8 +76,8 @@ def refuse(
 def describe_singular(columns: tuple[str, ...], scatter: Scatter) -> str:
     """Which columns of one scatter matrix are to blame, and the fix."""
     with np.errstate(all="ignore"):
-        constant, collinear = degenerate_columns(scatter.matrix[0], scatter.noise[0])
-    found = {"constant": constant, "collinear": collinear}
+        constant, collinear = degenerate_columns(scatter.matrix[:1], scatter.noise[:1])
+    found = {"constant": np.flatnonzero(constant), "collinear": np.flatnonzero(collinear)}
     said = [
         f"{kind} columns {listing(columns[j] for j in js)}" for kind, js in found.items() if len(js)
     ]
