@@ -23,6 +23,7 @@ from polars_mvn.formulas.unequal_covariances import (
     Ratios,
     features,
     hides_skewness,
+    shifts_largest_root,
     too_small,
 )
 from polars_mvn.runtime.blocks import blockwise
@@ -149,6 +150,8 @@ class GroupCovariances:
             self._pooled_factor.sandwich(omega.matrix) / hypothesis.df[:, None, None]
         )
         evidence = Evidence.of(ratios, hypothesis.df, judged, nominal_dof, self.skewed)
+        shifted = shifts_largest_root(ratios, hypothesis.df, judged.hypothesis)
+        evidence = evidence._replace(poolable=evidence.poolable & ~shifted)
         values = np.full((len(nominal_dof), p), np.nan)
         if (needed := ~evidence.poolable | (covariance == "separate")).any():
             root, df = hypothesis.root[needed], hypothesis.df[needed]

@@ -27,6 +27,8 @@ MAX_RMS, MIN_MEAN = 1.1, 1 / 1.5
 MIN_DOF_SHARE = 0.75
 # and, since many columns or groups magnify any departure, on the size of a pooled 5% test.
 LEVEL, MIN_SIZE, MAX_SIZE = 0.05, 0.001, 0.07
+# A shift of this many units of the Tracy–Widom distribution takes its 5% tail to about 7.5%.
+MAX_ROOT_SHIFT = 0.3
 # With fewer degrees of freedom than this for each column, Ω is too rough to trust alone.
 DOF_PER_COLUMN = 3
 # The level at which groups too small for the separate test count as wider than the rest.
@@ -138,6 +140,18 @@ def hides_skewness(pooled: Scatter, covariates: int, smallest: Array) -> Bools:
     explained = (2 * left < diagonal(pooled.matrix)[:, covariates:]).any(axis=1)
     hidden: Bools = explained & (smallest < ROWS_PER_SQUARED_SKEWNESS)
     return hidden
+
+
+def shifts_largest_root(ratios: Ratios, q: Array, hypothesis_dof: Array) -> Bools:
+    """Whether pooling would upset Roy's test, which feels a low ν_H more than the others do.
+
+    The largest root of a Wishart matrix with mean I lies near (1 + √(p/ν))².
+    """
+    p, root_p, root_q = ratios.p, np.sqrt(ratios.p), np.sqrt(q)
+    shift = ratios.mean * ((1 + np.sqrt(p / hypothesis_dof)) / (1 + root_p / root_q)) ** 2 - 1
+    scale = np.cbrt(1 / root_p + 1 / root_q) / (root_p + root_q)
+    shifted: Bools = (np.minimum(p, q) > 1) & (shift > MAX_ROOT_SHIFT * scale)
+    return shifted
 
 
 def rough(nominal_dof: Floats, p: Array | int) -> Bools:

@@ -190,6 +190,13 @@ def test_with_equal_covariances_the_default_loses_little_power():
     assert 0.5 < pooled < default + 0.03
 
 
+def test_a_mild_difference_that_upsets_only_roys_test_is_not_pooled():
+    data = experiments(7, 1500, [36] * 6, 12, [1.5] * 3 + [1] * 3)
+    fit = data.mvn.fit(group_by=["e", "g"])
+    pooled, default = (fit.manova(covariance=c, within="e") for c in ("pooled", "auto"))
+    assert rejections(default, "test").max() < 0.08 < rejections(pooled, "test").max()
+
+
 def test_roys_bound_is_rs_and_is_exact_with_one_root(cells):
     bound, default = (
         cells.manova("a * b", 1, covariance="pooled", roy=roy).filter(test="roy")["p_value"]
