@@ -24,6 +24,7 @@ from polars_mvn.errors import (
 )
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
+from polars_mvn.state.shrinkage import Shrinkage
 lazy from polars_mvn import distributed, expr, sql
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "NotConvergedError",
     "NotFoundError",
     "ReadError",
+    "Shrinkage",
     "SingularError",
     "TooFewRowsError",
     "TooLargeError",

@@ -41,17 +41,23 @@ class Namespace:
         *,
         group_by: Selection | None = None,
         missing: Missing = "auto",
+        weights: str | pl.Expr | None = None,
         fweights: str | pl.Expr | None = None,
         pooled_only: bool = False,
         progress: bool | None = None,
     ) -> pl.DataFrame | pl.LazyFrame:
         """`fit(...).stats()`. On a LazyFrame it is lazy, and reads no row until collected."""
         if isinstance(self._frame, pl.DataFrame):
-            options = {"missing": missing, "fweights": fweights, "pooled_only": pooled_only}
+            options = {
+                "missing": missing,
+                "weights": weights,
+                "fweights": fweights,
+                "pooled_only": pooled_only,
+            }
             return self.fit(columns, group_by=group_by, progress=progress, **options).stats()
         # Not held to today's version of its files, since it may be collected at any time.
         source = Lazy(open_source(self._frame).lazy())
-        plan = Plan.of(source, columns, group_by, fweights, missing)
+        plan = Plan.of(source, columns, group_by, fweights, missing, weights=weights)
         scan = ThreadScan(source, plan, progress)
         return deferred_stats(scan, carrying_fit(summarise), pooled_only=pooled_only)
 

@@ -8,11 +8,12 @@ import numpy as np
 from polars_mvn.arrays import Floats, diagonal
 from polars_mvn.core.linalg import correlation
 from polars_mvn.core.result import Result
-from polars_mvn.core.scatter import Scatter, Shrinkage, check_shrinkage
+from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.status import Codes, masked
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.covariance_set import CovarianceSet
 from polars_mvn.state.refusals import require_stratum
+from polars_mvn.state.shrinkage import ShrinkageLike
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
@@ -34,7 +35,9 @@ def status(state: State) -> Codes:
 
     def work(rows: slice) -> Codes:
         part = moments.take(rows)
-        own = 0 if moments.pooled_only else part.own_scatter.factor().status
+        own = (
+            0 if moments.pooled_only else part.own_scatter.with_rank(part.max_rank).factor().status
+        )
         return np.maximum(part.usable(1), own)
 
     return blockwise(work, len(state), moments.width)
@@ -45,23 +48,23 @@ def scatter(state: State) -> Floats:
     return state.moments.scatter
 
 
-def cov(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+def cov(state: State, ddof: int = 1, shrinkage: ShrinkageLike = None) -> Floats:
     covariances = _own(state, "cov", "pooled_cov")
     return _each(covariances, ddof, shrinkage, lambda s: (s.matrix, s.usable(0))).value
 
 
-def corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+def corr(state: State, ddof: int = 1, shrinkage: ShrinkageLike = None) -> Floats:
     covariances = _own(state, "corr", "pooled_corr")
     return _each(covariances, ddof, shrinkage, lambda s: (correlation(s.matrix), s.usable(0))).value
 
 
-def precision(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+def precision(state: State, ddof: int = 1, shrinkage: ShrinkageLike = None) -> Floats:
     return _from_inverse(
         _own(state, "precision", "pooled_cov"), ddof, shrinkage, lambda inverse: inverse
     )
 
 
-def partial_corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+def partial_corr(state: State, ddof: int = 1, shrinkage: ShrinkageLike = None) -> Floats:
     def partial(inverse: Floats) -> Floats:
         result = -correlation(inverse)
         diagonal(result)[...] = 1
@@ -72,26 +75,24 @@ def partial_corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Fl
 
 def pooled_scatter(state: State) -> Floats:
     strata = Strata.of(state)
-    require_stratum(
-        "the pooled scatter", strata, np.maximum(strata.finite, strata.pooled.usable(0))
-    )
-    return strata.pooled.matrix
+    require_stratum("the pooled scatter", strata, np.maximum(strata.finite, strata.total.usable(0)))
+    return strata.total.matrix
 
 
 def between_scatter(state: State) -> Floats:
     strata = Strata.of(state)
     require_stratum("the between scatter", strata, strata.finite)
-    return strata.scatter_of(strata.deviations)
+    return strata.between_scatter
 
 
-def pooled_cov(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+def pooled_cov(state: State, ddof: int = 1, shrinkage: ShrinkageLike = None) -> Floats:
     covariances = CovarianceSet.of("pooled_cov", state, "pooled")
     found = _each(covariances, ddof, shrinkage, lambda s: (s.matrix, s.usable(min(ddof, 1))))
     covariances.require("the pooled covariance", found.status)
     return found.value
 
 
-def pooled_corr(state: State, ddof: int = 1, shrinkage: Shrinkage = None) -> Floats:
+def pooled_corr(state: State, ddof: int = 1, shrinkage: ShrinkageLike = None) -> Floats:
     return correlation(pooled_cov(state, ddof, shrinkage))
 
 
@@ -101,7 +102,10 @@ def _own(state: State, what: str, instead: str) -> CovarianceSet:
 
 
 def _from_inverse(
-    covariances: CovarianceSet, ddof: int, shrinkage: Shrinkage, finish: Callable[[Floats], Floats]
+    covariances: CovarianceSet,
+    ddof: int,
+    shrinkage: ShrinkageLike,
+    finish: Callable[[Floats], Floats],
 ) -> Floats:
     def estimate(s: Scatter) -> tuple[Floats, Codes]:
         factor = s.factor()
@@ -115,14 +119,13 @@ def _from_inverse(
 def _each(
     covariances: CovarianceSet,
     ddof: int,
-    shrinkage: Shrinkage,
+    shrinkage: ShrinkageLike,
     estimate: Callable[[Scatter], tuple[Floats, Codes]],
 ) -> Matrices:
-    check_shrinkage(shrinkage)
-    scatter, divisor, finite = covariances.scatter, covariances.divisor(ddof), covariances.finite
+    covariance, finite = covariances.estimator(ddof, shrinkage), covariances.finite
 
     def work(rows: slice) -> Matrices:
-        value, status = estimate(scatter.take(rows).divided(divisor[rows]).shrunk(shrinkage))
+        value, status = estimate(covariance(rows))
         return Matrices(value=value, status=np.maximum(status, finite[rows]))
 
-    return blockwise(work, len(covariances), scatter.p**2)
+    return blockwise(work, len(covariances), covariances.scatter.p**2)

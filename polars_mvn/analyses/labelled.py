@@ -8,10 +8,10 @@ import polars as pl
 
 from polars_mvn.analyses import estimates
 from polars_mvn.arrays import Floats
-from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.errors import InputError, check_choice
 from polars_mvn.runtime.memory import require_memory
 from polars_mvn.state.frames import Field, free_name, long_frame, text
+from polars_mvn.state.shrinkage import ShrinkageLike
 from polars_mvn.state.state import State
 
 type Estimate = Literal[
@@ -29,7 +29,7 @@ type Estimate = Literal[
 
 
 def to_frame(
-    state: State, estimate: Estimate, long: bool, ddof: int, shrinkage: Shrinkage
+    state: State, estimate: Estimate, long: bool, ddof: int, shrinkage: ShrinkageLike
 ) -> pl.DataFrame:
     check_choice("estimate", estimate, Estimate)
     plain = estimate == "mean" or estimate.endswith("scatter")

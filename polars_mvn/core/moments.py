@@ -14,6 +14,13 @@ from polars_mvn.core.scatter import Scatter, mapped_noise, mapped_scatter
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.runtime.blocks import blockwise
 
+# An effective size this close to a whole number is one, so that equal weights count as rows do.
+WHOLE = 1e-13
+# Weights that cost a smaller share of the sample size differ by no more than rounding can hide.
+EVEN = 1e-10
+# With less, one row has nearly all the weight, and n_effective − 1 has lost half of its digits.
+MIN_DOF = 1e-8
+
 
 class ColumnMoments(NamedTuple):
     """Each column's own moments, (G, p), in the rows that have a value for it."""
@@ -138,12 +145,28 @@ class Moments:
         return effective_size(self.weight, self.weight_squares)
 
     @property
+    def evenly_weighted(self) -> bool:
+        """Whether all the rows have one weight, so that the weights change no answer."""
+        total = effective_size(self.weight.sum()[None], self.weight_squares.sum()[None])
+        return not self.weighted or bool(total[0] >= (1 - EVEN) * self.n.sum())
+
+    @property
+    def weight_unit(self) -> Floats:
+        """(G,), Σw²/Σw: the weight of each of `n_effective` equal rows."""
+        return _ratio(self.weight_squares, self.weight, empty=1)
+
+    @property
+    def max_rank(self) -> Floats:
+        """(G,), the highest rank of each scatter. Uneven weights lower `dof`, and leave this."""
+        return np.where((self.weight_squares == self.n) | (self.dof == 0), self.dof, self.n - 1)
+
+    @property
     def own_scatter(self) -> Scatter:
         """Each group's scatter, on the scale at which it is `dof` times the covariance."""
         scatter = Scatter(self.scatter, self.noise, self.dof)
         if (self.weight == self.weight_squares).all():
             return scatter
-        return scatter.divided(_ratio(self.weight_squares, self.weight, empty=1))
+        return scatter.divided(self.weight_unit)
 
     @property
     def per_group(self) -> dict[str, Array]:
@@ -276,12 +299,16 @@ def values_per_group(p: int, *, pooled_only: bool, pairwise: bool = False) -> in
 
 
 def effective_size(weight: Floats, weight_squares: Floats) -> Floats:
-    # In this order it is exact when both are the count.
-    return weight * _ratio(weight, weight_squares, empty=0)
+    if np.array_equal(weight, weight_squares):
+        return weight.copy()
+    size = weight * _ratio(weight, weight_squares, empty=0)
+    whole = np.rint(size)
+    return np.where(np.abs(size - whole) <= WHOLE * whole, whole, size)
 
 
 def degrees_of_freedom(weight: Floats, weight_squares: Floats) -> Floats:
-    return np.maximum(effective_size(weight, weight_squares) - 1, 0)
+    dof = effective_size(weight, weight_squares) - 1
+    return np.where(dof < MIN_DOF, 0, dof)
 
 
 def rounding_noise(weight: Array, mean: Floats, squares: Array, epsilon: Floats) -> Floats:

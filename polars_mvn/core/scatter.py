@@ -1,8 +1,6 @@
 """Scatter matrices with their degrees of freedom, and the covariance estimates they give."""
 
 from dataclasses import dataclass
-from numbers import Real
-from typing import Literal
 
 import numpy as np
 
@@ -13,12 +11,8 @@ from polars_mvn.core.linalg import (
     apply,
     congruent,
     factorise,
-    trace_of_product,
 )
 from polars_mvn.core.status import Codes, Status, flag
-from polars_mvn.errors import InputError
-
-type Shrinkage = Literal["oas"] | float | None
 
 
 @dataclass(frozen=True)
@@ -64,16 +58,9 @@ class Scatter:
         noise = mapped_noise(self.noise, diagonal(self.matrix), weights)
         return Scatter(mapped_scatter(self.matrix, weights), noise, self.dof)
 
-    def shrunk(self, shrinkage: Shrinkage) -> Scatter:
-        """(1 − λ)·A + λ·tr(A)/p·I, whose rank the degrees of freedom no longer limit."""
-        if shrinkage is None:
-            return self
-        level = diagonal(self.matrix).mean(axis=1)
-        share = self._oas(level) if shrinkage == "oas" else np.full(len(level), shrinkage)
-        scatter = self.matrix * (1 - share)[:, None, None]
-        diagonal(scatter)[...] += (share * level)[:, None]
-        dof = np.where((share > 0) & (self.dof > 0), np.inf, self.dof)
-        return Scatter(scatter, self.noise * (1 - share)[:, None], dof)
+    def with_rank(self, rank: Array) -> Scatter:
+        """For an estimate, whose inverse needs only that `rank` (G,) and no distribution."""
+        return Scatter(self.matrix, self.noise, np.where(self.dof > 0, np.fmax(self.dof, rank), 0))
 
     def usable(self, needed: int) -> Codes:
         """Whether each matrix is finite and has `needed` degrees of freedom."""
@@ -89,19 +76,6 @@ class Scatter:
             factor.status[short] = self.take(short).usable(self.p)
             factor.whitener[short] = factor.log_det[short] = np.nan
         return factor
-
-    def _oas(self, level: Floats) -> Floats:
-        """The oracle approximating λ (Chen and others, 2010), without its 2/p terms."""
-        relative = self.matrix / level[:, None, None]
-        square = trace_of_product(relative, relative) / self.p**2
-        bottom = (self.dof + 2) * (square - 1 / self.p)
-        return np.where(bottom > square + 1, (square + 1) / bottom, 1.0)
-
-
-def check_shrinkage(shrinkage: object) -> None:
-    number = isinstance(shrinkage, Real) and not isinstance(shrinkage, bool)
-    if not (0 <= float(shrinkage) <= 1 if number else shrinkage is None or str(shrinkage) == "oas"):  # type: ignore[arg-type]
-        raise InputError(f"shrinkage must be 'oas' or a number from 0 to 1; got {shrinkage!r}.")
 
 
 def mapped_noise(noise: Floats, variance: Array, weights: Floats) -> Floats:

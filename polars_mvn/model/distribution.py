@@ -5,7 +5,6 @@ from typing import Any, Literal, Self
 import polars as pl
 
 from polars_mvn.analyses import components, drift
-from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.errors import InputError, needing
 from polars_mvn.model.conditioning import Conditioning
 from polars_mvn.model.monitoring import Monitoring
@@ -14,6 +13,7 @@ from polars_mvn.state import algebra, storage
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection
+from polars_mvn.state.shrinkage import ShrinkageLike
 from polars_mvn.state.storage import PathLike
 from polars_mvn.state.stored import to_stats
 lazy from polars_mvn.plot.charts import DistributionPlots
@@ -63,7 +63,7 @@ class Distribution(Scoring, Monitoring, Conditioning):
         storage.save(self.stats(), path)
 
     def divergence(
-        self, reference: Group, *, shrinkage: Shrinkage = None, within: Selection | None = None
+        self, reference: Group, *, shrinkage: ShrinkageLike = None, within: Selection | None = None
     ) -> pl.DataFrame:
         """How far each group's normal distribution is from that of a group or of another fit.
 

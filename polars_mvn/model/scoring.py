@@ -2,17 +2,21 @@
 
 import polars as pl
 
-from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.model.base import Grouped
 from polars_mvn.scoring import classification, distances
 from polars_mvn.scoring.classification import Priors
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.keys import Group
+from polars_mvn.state.shrinkage import ShrinkageLike
 
 
 class Scoring(Grouped):
     def mahalanobis_squared(
-        self, to: Group = None, *, covariance: Covariance = "separate", shrinkage: Shrinkage = None
+        self,
+        to: Group = None,
+        *,
+        covariance: Covariance = "separate",
+        shrinkage: ShrinkageLike = None,
     ) -> pl.Expr:
         """(x − mean)ᵀ S⁻¹ (x − mean), from the row's own group, the group `to`, or the "nearest".
 
@@ -29,7 +33,7 @@ class Scoring(Grouped):
         to: Group = None,
         *,
         covariance: Covariance = "separate",
-        shrinkage: Shrinkage = None,
+        shrinkage: ShrinkageLike = None,
         ddof: int = 1,
     ) -> pl.Expr:
         """The normal log-density with `cov(ddof)`, in the group that `mahalanobis_squared` uses.
@@ -40,7 +44,11 @@ class Scoring(Grouped):
         return distances.log_density(self._state, to, covariance, shrinkage, ddof)
 
     def contributions(
-        self, to: Group = None, *, covariance: Covariance = "separate", shrinkage: Shrinkage = None
+        self,
+        to: Group = None,
+        *,
+        covariance: Covariance = "separate",
+        shrinkage: ShrinkageLike = None,
     ) -> pl.Expr:
         """A struct of each column's squared standardised residual given all the others.
 
@@ -57,7 +65,7 @@ class Scoring(Grouped):
         covariance: Covariance = "pooled",
         priors: Priors = None,
         *,
-        shrinkage: Shrinkage = None,
+        shrinkage: ShrinkageLike = None,
     ) -> pl.Expr:
         """The likeliest group's key, or a struct of its keys: LDA if "pooled", QDA if "separate".
 
@@ -74,7 +82,7 @@ class Scoring(Grouped):
         covariance: Covariance = "pooled",
         priors: Priors = None,
         *,
-        shrinkage: Shrinkage = None,
+        shrinkage: ShrinkageLike = None,
     ) -> pl.Expr:
         """The posterior probabilities behind `predict`, as a struct with a field for each group.
 

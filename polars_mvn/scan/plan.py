@@ -18,6 +18,7 @@ from polars_mvn.scan.default_columns import (
     text_left_out,
 )
 from polars_mvn.scan.row_order import require_within_groups
+from polars_mvn.scan.weights import choose_weight
 from polars_mvn.sources.base import Chunk, Piece, Pieces, Request, Source, reading
 from polars_mvn.sources.frames import Lazy
 from polars_mvn.sources.scans import FileQuery
@@ -55,6 +56,7 @@ class Plan:
         schema: the source's.
         notes: those that are known before any row is read.
         shadowing_keys: the computed keys that kept a source column's name.
+        repeats: whether a weight counts repeated rows, as `fweights` do.
     """
 
     measured: list[Column]
@@ -67,6 +69,7 @@ class Plan:
     schema: pl.Schema
     notes: Notes
     shadowing_keys: dict[str, pl.Expr]
+    repeats: bool = True
 
     @classmethod
     def of(
@@ -78,15 +81,17 @@ class Plan:
         missing: Missing = "auto",
         *,
         keep_incomplete: bool = False,
+        weights: str | pl.Expr | None = None,
     ) -> Plan:
         check_choice("missing", missing, Missing)
         schema = source.schema
-        keys, weights = choose(schema, group_by, "group_by"), choose(schema, fweights, "fweights")
+        keys, weight = (
+            choose(schema, group_by, "group_by"),
+            choose_weight(schema, weights, fweights),
+        )
         if keys and not names_of(keys):
             raise InputError("group_by matched no columns.")
-        if fweights is not None and len(names_of(weights)) != 1:
-            raise InputError(f"fweights must be one column; got [{listing(names_of(weights))}].")
-        taken, suspects = set(names_of(keys + weights)), None
+        taken, suspects = set(names_of(keys + weight)), None
         if columns is None:
             default, notes = default_columns(schema, source.labels, taken)
             measured, suspects = [Chosen(default)], text_left_out(schema, notes)
@@ -97,7 +102,7 @@ class Plan:
             if keys and item.expr is not None:
                 require_within_groups(item.expr, schema, names_of(keys))
         computed: list[pl.Expr] = []
-        slots = [_slots(chosen, schema, computed) for chosen in (measured, keys, weights)]
+        slots = [_slots(chosen, schema, computed) for chosen in (measured, keys, weight)]
         plan = cls(
             slots[0],
             slots[1],
@@ -109,6 +114,7 @@ class Plan:
             schema,
             notes,
             shadowing(keys, schema),
+            repeats=weights is None,
         )
         plan._check(schema)
         return plan
@@ -162,8 +168,6 @@ class Plan:
                 * bool(numeric)
             )
         require_numeric([*self.measured, *filter(None, [self.weight])])
-        if self.weight and self.weight.dtype.is_nested():
-            raise InputTypeError(f"fweights must hold one number a row; found {self.weight.dtype}.")
         if unusable := [key.name for key in self.keys if key.dtype == pl.Object]:
             raise InputTypeError(f"Polars cannot group by {listing(unusable)}. Cast it first.")
 

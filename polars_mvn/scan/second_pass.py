@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Floats, Ints
-from polars_mvn.errors import ReadError
+from polars_mvn.errors import InputError, ReadError, listing
 from polars_mvn.runtime.threads import Lock
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.deviations import deviations
@@ -25,7 +25,11 @@ SAME_ROWS = 1e-9
 
 
 def scan_for(
-    state: State, source: Source, *further_keys: str, fweights: str | pl.Expr | None = None
+    state: State,
+    source: Source,
+    *further_keys: str,
+    weights: str | pl.Expr | None = None,
+    fweights: str | pl.Expr | None = None,
 ) -> ThreadScan:
     """A scan of the state's columns and keys, found by name. Use `Batch.select` on its batches."""
     require_scorable(state, state.keys.columns)
@@ -34,8 +38,24 @@ def scan_for(
         for name in state.columns
     )
     keys = dict.fromkeys([*state.keys.columns, *further_keys])
-    plan = Plan.of(source, list(dict.fromkeys(wholes)), list(keys), fweights, missing="drop")
+    plan = Plan.of(
+        source, list(dict.fromkeys(wholes)), list(keys), fweights, "drop", weights=weights
+    )
     return ThreadScan(source, plan, progress=None)
+
+
+def scan_again(
+    state: State, source: Source, *, weights: str | pl.Expr | None, fweights: str | pl.Expr | None
+) -> ThreadScan:
+    """A scan of the very rows that were fitted, for `DeviationSums`."""
+    if state.windowed:
+        raise InputError(
+            f"The groups are windows over {listing(state.windowed)}, and a second pass finds only "
+            "one group for each row. Use a fit of the window's own rows."
+        )
+    if state.moments.weighted and weights is None:
+        raise InputError("The fit was made with weights. Give the same ones as weights=.")
+    return scan_for(state, source, weights=weights, fweights=fweights)
 
 
 class DeviationSums(Reducer[Floats]):
@@ -64,7 +84,9 @@ class DeviationSums(Reducer[Floats]):
             shape = values.shape[:2]
             weights = None if batch.weights is None else batch.weights[rows].reshape(shape)
             w = (np.ones(shape) if weights is None else weights)[:, None]
-            check = np.concatenate([w.sum(axis=2), (w @ values)[:, 0], (w @ values**2)[:, 0]], 1)
+            weighted = values if weights is None else values * weights[:, :, None]
+            squares = np.einsum("krj,krj->kj", weighted, values)
+            check = np.concatenate([w.sum(axis=2), (w @ values)[:, 0], squares], axis=1)
             sums = self.sums(groups, values, weights)
             with self._lock:
                 self._sums[groups] += sums
@@ -99,6 +121,8 @@ class DeviationSums(Reducer[Floats]):
         found, fitted = self._check[group, 0], moments.weight[group]
         if found == fitted:
             return ""
+        if moments.weighted:
+            return f". Its weights add up to {found:.12g}, and the fit's to {fitted:.12g}"
         counts = f". It has {found:,.0f} complete rows, and the fit has {fitted:,.0f}"
         if found > fitted and moments.dropped[group]:
             return f"{counts}. Leave out rows that lack a column which the fit has since lost"

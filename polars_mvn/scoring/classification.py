@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from polars_mvn.arrays import Array, Floats, Ints
 from polars_mvn.core.linalg import dot
-from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.core.status import Status
 from polars_mvn.errors import InputError, TooLargeError
 from polars_mvn.scan.batch import Batch
@@ -25,6 +24,7 @@ from polars_mvn.state.frames import labels, null_where, struct_of
 from polars_mvn.state.keys import matching, python_rows
 from polars_mvn.state.refusals import refuse
 from polars_mvn.state.selection import require_distinct
+from polars_mvn.state.shrinkage import ShrinkageLike
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
@@ -51,7 +51,7 @@ class Classifier:
 
     @classmethod
     def by_posterior(
-        cls, state: State, covariance: Covariance, priors: Priors, shrinkage: Shrinkage
+        cls, state: State, covariance: Covariance, priors: Priors, shrinkage: ShrinkageLike
     ) -> Classifier:
         strata = Strata.of(state)
         strata.require_levels()
@@ -132,7 +132,9 @@ class Classifier:
         return (-2 * centres @ whitener, squares) if squares.max() < MAX_SEPARATION else None
 
 
-def predict(state: State, covariance: Covariance, priors: Priors, shrinkage: Shrinkage) -> pl.Expr:
+def predict(
+    state: State, covariance: Covariance, priors: Priors, shrinkage: ShrinkageLike
+) -> pl.Expr:
     classes, names = (
         Classifier.by_posterior(state, covariance, priors, shrinkage),
         labels(state.keys),
@@ -146,7 +148,7 @@ def predict(state: State, covariance: Covariance, priors: Priors, shrinkage: Shr
 
 
 def predict_proba(
-    state: State, covariance: Covariance, priors: Priors, shrinkage: Shrinkage
+    state: State, covariance: Covariance, priors: Priors, shrinkage: ShrinkageLike
 ) -> pl.Expr:
     if len(state) > MAX_FIELDS:
         raise TooLargeError(

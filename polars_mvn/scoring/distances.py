@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Array
-from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.errors import InputError, check_choice
 from polars_mvn.formulas import outliers
 from polars_mvn.formulas.likelihood import normal_log_likelihood
@@ -22,6 +21,7 @@ from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.frames import floats, struct_of
 from polars_mvn.state.keys import Group
 from polars_mvn.state.refusals import require_group
+from polars_mvn.state.shrinkage import ShrinkageLike
 from polars_mvn.state.state import State
 from polars_mvn.state.windows import require_own_window
 
@@ -29,7 +29,7 @@ NEAREST = "nearest"
 
 
 def mahalanobis_squared(
-    state: State, to: Group, covariance: Covariance, shrinkage: Shrinkage
+    state: State, to: Group, covariance: Covariance, shrinkage: ShrinkageLike
 ) -> pl.Expr:
     normal = _normal("distances", state, to, covariance, shrinkage)
     return _scores(
@@ -38,7 +38,7 @@ def mahalanobis_squared(
 
 
 def log_density(
-    state: State, to: Group, covariance: Covariance, shrinkage: Shrinkage, ddof: int
+    state: State, to: Group, covariance: Covariance, shrinkage: ShrinkageLike, ddof: int
 ) -> pl.Expr:
     normal = _normal("densities", state, to, covariance, shrinkage, ddof)
 
@@ -71,7 +71,9 @@ def outlier_p_value(state: State, rows: RowKind, to: Group, covariance: Covarian
     return _scores("outlier_p_value", normal, to, compute)
 
 
-def contributions(state: State, to: Group, covariance: Covariance, shrinkage: Shrinkage) -> pl.Expr:
+def contributions(
+    state: State, to: Group, covariance: Covariance, shrinkage: ShrinkageLike
+) -> pl.Expr:
     normal = _normal("contributions", state, to, covariance, shrinkage)
     residuals = Projection(normal.state.moments, normal.residual_maps, "squares")
 
@@ -88,7 +90,7 @@ def _normal(
     state: State,
     to: Group,
     covariance: Covariance,
-    shrinkage: Shrinkage = None,
+    shrinkage: ShrinkageLike = None,
     ddof: int = 1,
 ) -> Normal:
     return Normal.of(what, state, covariance, shrinkage, ddof, None if _is_nearest(to) else to)

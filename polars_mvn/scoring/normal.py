@@ -7,7 +7,6 @@ import numpy as np
 
 from polars_mvn.arrays import Array, Floats, Ints
 from polars_mvn.core.linalg import Factor
-from polars_mvn.core.scatter import Shrinkage, check_shrinkage
 from polars_mvn.core.status import Codes
 from polars_mvn.formulas.outliers import residual_map
 from polars_mvn.runtime.blocks import blockwise
@@ -17,6 +16,7 @@ from polars_mvn.scoring.projection import Projection
 from polars_mvn.state.covariance_set import Covariance, CovarianceSet
 from polars_mvn.state.keys import Group, matching
 from polars_mvn.state.refusals import require_group
+from polars_mvn.state.shrinkage import ShrinkageLike
 from polars_mvn.state.state import State
 
 
@@ -40,23 +40,18 @@ class Normal:
         what: str,
         state: State,
         covariance: Covariance,
-        shrinkage: Shrinkage = None,
+        shrinkage: ShrinkageLike = None,
         ddof: int = 1,
         only: Group | None = None,
     ) -> Normal:
         """With `only`, the distribution of that one group."""
-        check_shrinkage(shrinkage)
         state.require_groups()
         chosen = None if only is None else np.flatnonzero(matching(state.keys, only))
         if chosen is not None and covariance == "separate" and not state.moments.pooled_only:
             state, chosen = state.take(chosen), None
         covariances = CovarianceSet.of(what, state, covariance)
-        scatter, divisor = covariances.scatter, covariances.divisor(ddof)
-        factor = blockwise(
-            lambda rows: scatter.take(rows).divided(divisor[rows]).shrunk(shrinkage).factor(),
-            len(covariances),
-            scatter.p**2,
-        )
+        scatter, estimate = covariances.scatter, covariances.estimator(ddof, shrinkage)
+        factor = blockwise(lambda rows: estimate(rows).factor(), len(covariances), scatter.p**2)
         ids = covariances.ids
         covariances.require(what, status := np.maximum(factor.status, covariances.finite))
         if chosen is not None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from polars_mvn.core.scatter import Shrinkage
 from polars_mvn.core.status import Status
 from polars_mvn.errors import TooLargeError
 from polars_mvn.model.fit import Fit
@@ -14,13 +13,18 @@ from polars_mvn.state.computed import require_scorable
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.keys import Group, unnamed
 from polars_mvn.state.selection import split_element
+from polars_mvn.state.shrinkage import ShrinkageLike
 
 # DuckDB takes seconds to plan an expression of this many products.
 MAX_TERMS = 50_000
 
 
 def mahalanobis_squared(
-    fit: Fit, to: Group = None, *, covariance: Covariance = "separate", shrinkage: Shrinkage = None
+    fit: Fit,
+    to: Group = None,
+    *,
+    covariance: Covariance = "separate",
+    shrinkage: ShrinkageLike = None,
 ) -> str:
     """`Fit.mahalanobis_squared` as a plain SQL expression, for the row's own group or for `to`.
 

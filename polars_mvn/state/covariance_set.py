@@ -8,14 +8,15 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from polars_mvn.arrays import Array, Floats, Ints
+from polars_mvn.arrays import Array, Floats, Ints, Rows
 from polars_mvn.core.result import Result
 from polars_mvn.core.scatter import Scatter
-from polars_mvn.core.status import Codes
+from polars_mvn.core.status import Codes, Status
 from polars_mvn.errors import InputError, check_choice
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.refusals import require_group, require_stratum
 from polars_mvn.state.selection import Selection
+from polars_mvn.state.shrinkage import ShrinkageLike, Shrinker
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
 
@@ -59,7 +60,7 @@ class CovarianceSet:
 
     @cached_property
     def scatter(self) -> Scatter:
-        return self.state.moments.own_scatter if self.strata is None else self.strata.pooled
+        return self.state.moments.own_scatter if self.strata is None else self.strata.common.scatter
 
     @property
     def finite(self) -> Codes:
@@ -71,7 +72,23 @@ class CovarianceSet:
             raise InputError(f"ddof must be a whole number that is not negative; got {ddof!r}.")
         n = self.state.moments.n_effective
         divisor = n - ddof * (n - self.state.moments.dof)
-        return divisor if self.strata is None else self.strata.sum(divisor)
+        return self.sum(divisor if self.strata is None else divisor * self.strata.common.scale)
+
+    def sum(self, values: Array) -> Array:
+        """Add up the groups' `values` (G, ...) for each scatter matrix."""
+        return values if self.strata is None else self.strata.sum(values)
+
+    def estimator(self, ddof: int, shrinkage: ShrinkageLike = None) -> Callable[[Rows], Scatter]:
+        """A function that gives some of the covariance estimates, so that blocks can take turns."""
+        scatter, divisor = self.scatter, self.divisor(ddof)
+        rank = self.sum(self.state.moments.max_rank)
+        shrinker = Shrinker.of(shrinkage, self.keys, (scatter.dof > 0) & (self.finite == Status.OK))
+
+        def estimate(rows: Rows) -> Scatter:
+            covariances = scatter.take(rows).divided(divisor[rows])
+            return shrinker.apply(covariances, rows).with_rank(rank[rows])
+
+        return estimate
 
     def require(self, what: str, status: Array) -> None:
         if self.strata is None:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Array, Bools, Floats, Ints, by_length
 from polars_mvn.core.linalg import Factor
-from polars_mvn.core.moments import Moments
+from polars_mvn.core.moments import effective_size
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.segments import segment_sum
 from polars_mvn.core.status import Codes, Status, flag, worst_by
@@ -17,6 +18,13 @@ from polars_mvn.state.keys import Group, describe_row, index, matching, subset
 from polars_mvn.state.levels import require_labels
 from polars_mvn.state.selection import Selection, choose_names
 from polars_mvn.state.state import State
+
+
+class Common(NamedTuple):
+    """Pooled scatter matrices, in which each group's `own_scatter` counts `scale` (G,) times."""
+
+    scatter: Scatter
+    scale: Floats
 
 
 @dataclass(frozen=True)
@@ -85,13 +93,37 @@ class Strata:
         return np.maximum(self.finite, flag(self.n_groups < 2, Status.TOO_FEW_ROWS))
 
     @cached_property
-    def pooled(self) -> Scatter:
-        """W in each stratum, on n − G degrees of freedom."""
+    def total(self) -> Scatter:
+        """W in each stratum, the sum of its groups' scatter matrices."""
         self.require_independent()
         moments = self.state.moments
-        own = moments if moments.pooled_only else moments.own_scatter
-        matrix = own.scatter[None] if isinstance(own, Moments) else self.sum(own.matrix)
-        return Scatter(matrix, self.sum(own.noise), self.sum(moments.dof))
+        matrix = moments.scatter[None] if moments.pooled_only else self.sum(moments.scatter)
+        return Scatter(matrix, self.sum(moments.noise), self.sum(moments.dof))
+
+    @cached_property
+    def common(self) -> Common:
+        """W as an estimate of one covariance, in which every row counts as its weight says."""
+        moments = self.state.moments
+        if (moments.weight == moments.weight_squares).all():
+            return Common(self.total, np.ones(len(moments)))
+        # Satterthwaite's degrees of freedom. A group that has any spread at all has at least one.
+        divisors = moments.dof * moments.weight_unit
+        total, squares = self.sum(divisors), self.sum(divisors**2 / np.maximum(moments.dof, 1))
+        dof = effective_size(total, squares)
+        unit = np.divide(total, dof, out=np.ones(len(self)), where=dof > 0)
+        scatter = replace(self.total.divided(unit), dof=dof)
+        return Common(scatter, moments.weight_unit / unit[self.ids])
+
+    @cached_property
+    def pooled(self) -> Scatter:
+        """W for comparing groups, on n − G degrees of freedom. Each has `n_effective` rows."""
+        moments = self.state.moments
+        if moments.evenly_weighted:
+            return self.common.scatter
+        self.state.require_scatter("Comparing groups whose rows have weights")
+        self.require_independent()
+        own = moments.own_scatter
+        return Scatter(self.sum(own.matrix), self.sum(own.noise), self.sum(own.dof))
 
     @property
     def pooled_factor(self) -> Factor:
@@ -102,6 +134,17 @@ class Strata:
     @cached_property
     def deviations(self) -> Floats:
         """(G, p), each group's mean less its stratum's; zero for an empty group."""
+        return self._deviations(self.state.moments.n_effective)
+
+    @property
+    def between_scatter(self) -> Floats:
+        """(S, p, p), what merging each stratum's groups would add to W."""
+        weight = self.state.moments.weight
+        root = self.root_of(self._deviations(weight), weight)
+        with np.errstate(all="ignore"):
+            return root.swapaxes(1, 2) @ root
+
+    def _deviations(self, sizes: Floats) -> Floats:
         self.require_independent()
         moments = self.state.moments
         # Any mean in the stratum is near enough to subtract first, part by part.
@@ -112,12 +155,12 @@ class Strata:
             d = (moments.mean - moments.mean[anchor]) + (
                 moments.residual - moments.residual[anchor]
             )
-            n = moments.n_effective[:, None]
+            n = sizes[:, None]
             d -= (self.sum(d * n) / self.sum(n))[self.ids]
         d[~self.occupied] = 0
         return d
 
-    def root_of(self, deviations: Floats) -> Floats:
+    def root_of(self, deviations: Floats, n: Floats | None = None) -> Floats:
         """R (S, r, p) with RᵀR = Σ n·d·dᵀ in each stratum, for the groups' `deviations` (G, p).
 
         Forming that sum would drown its small directions when one group lies far from the rest.
@@ -125,7 +168,9 @@ class Strata:
         p, sizes = deviations.shape[1], np.bincount(self.ids, minlength=len(self))
         root = np.zeros((len(self), min(sizes.max(initial=1), p), p))
         with np.errstate(all="ignore"):
-            scaled = deviations * np.sqrt(self.state.moments.n_effective)[:, None]
+            scaled = (
+                deviations * np.sqrt(self.state.moments.n_effective if n is None else n)[:, None]
+            )
         for owners, members in by_length(np.argsort(self.ids, kind="stable"), sizes):
             rows = scaled[members]
             if (broken := ~np.isfinite(rows).all(axis=(1, 2))).any():
@@ -135,12 +180,6 @@ class Strata:
             )
             root[owners[broken]] = np.nan
         return root
-
-    def scatter_of(self, deviations: Floats) -> Floats:
-        """Σ n·d·dᵀ in each stratum, (S, p, p)."""
-        root = self.root_of(deviations)
-        with np.errstate(all="ignore"):
-            return root.swapaxes(1, 2) @ root
 
     def locate(self, group: Group) -> Ints:
         """(S,), where `group` is in each stratum, or −1."""
