@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, get_args
 
 from numpy.linalg import LinAlgError
@@ -99,6 +99,12 @@ def check_choice(option: str, value: object, choices: object) -> None:
     choices = choices if isinstance(choices, tuple) else get_args(getattr(choices, "__value__", ()))
     if value not in choices:
         raise InputError(f"{option} must be one of {listing(choices)}; got {value!r}.")
+
+
+def check_count(option: str, value: object, least: int) -> None:
+    """Refuse a value of `option` that is not a whole number of `least` or more."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{option} must be a whole number of at least {least}; got {value!r}.")
 
 
 def check_probability(option: str, value: object) -> None:

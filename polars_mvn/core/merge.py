@@ -132,32 +132,6 @@ def merge_by(moments: Moments, ids: Ints) -> Moments:
             return moments
 
 
-def merge_windows(moments: Moments, starts: Ints, lengths: Ints) -> Moments:
-    """The merge of groups `starts[i]` to `starts[i] + lengths[i] - 1`, for each i.
-
-    Spans of 1, 2, 4, ... groups make up every window, so nothing is ever subtracted.
-    """
-    with_dropped = moments.dropped_moments is not None
-    windows = Moments.zeros(
-        len(starts),
-        moments.p,
-        pooled_only=False,
-        with_dropped=with_dropped,
-        pairwise=moments.pairwise,
-    )
-    spans, span, starts = moments, 1, starts.copy()
-    while True:
-        using = np.flatnonzero(lengths & span)
-        absorb(windows, using, spans.take, starts[using])
-        starts[using] += span
-        if 2 * span > lengths.max(initial=0):
-            return windows
-        first = np.arange(len(spans) - span)
-        doubled = spans.take(first)
-        absorb(doubled, first, spans.take, first + span)
-        spans, span = doubled, 2 * span
-
-
 def _merge_neighbours(moments: Moments, order: Ints, odd: Bools) -> Moments:
     halved = moments.take(order[~odd])
     if moments.pooled_only:

@@ -27,25 +27,44 @@ def aggregation(
 ) -> pl.Expr:
     """`finish` gives a value for each group of a state."""
     check_choice("missing", missing, Missing)
-    inputs = [pl.col(item) if isinstance(item, str) else item for item in flattened([columns])]
-
-    def check(lists: pl.Series) -> pl.Series:
-        _require_fixed_width(_rows(lists.clear()).schema)
-        return lists
+    inputs = _inputs(columns)
 
     def evaluate(lists: pl.Series) -> pl.Series:
+        state = _summarised(lists, missing)
+        computed = {name: name for name in _kept_names(inputs, state.columns)}
+        return finish(replace(state, notes=replace(state.notes, computed=computed)))
+
+    return on_groups(inputs, evaluate, pl.Float64())
+
+
+def on_groups(
+    columns: Selection, evaluate: Callable[[pl.Series], pl.Series], stand_in: pl.DataType
+) -> pl.Expr:
+    """`evaluate` gives a value for each list of rows. A query that must fail plans `stand_in`."""
+
+    def check(lists: pl.Series) -> pl.Series:
+        _require_fixed_width(group_rows(lists.clear()).schema)
+        return lists
+
+    def checked(lists: pl.Series) -> pl.Series:
         try:
             check(lists)
         except InputTypeError:
             # Polars finds the result's dtype by a trial on made-up rows, and hides any error in
             # that. The step before this one raises it when the query runs.
-            return pl.Series([None] * len(lists), dtype=pl.Float64)
-        state = _summarised(lists.alias(""), missing)
-        computed = {name: name for name in _kept_names(inputs, state.columns)}
-        return finish(replace(state, notes=replace(state.notes, computed=computed)))
+            return pl.Series([None] * len(lists), dtype=stand_in)
+        return evaluate(lists.alias(""))
 
-    checked = pl.struct(inputs).implode().map_batches(check, pl.self_dtype(), is_elementwise=True)
-    return checked.map_batches(evaluate, is_elementwise=True)
+    return (
+        pl.struct(_inputs(columns))
+        .implode()
+        .map_batches(check, pl.self_dtype(), is_elementwise=True)
+        .map_batches(checked, is_elementwise=True)
+    )
+
+
+def _inputs(columns: Selection) -> list[pl.Expr]:
+    return [pl.col(item) if isinstance(item, str) else item for item in flattened([columns])]
 
 
 def _require_fixed_width(schema: pl.Schema) -> None:
@@ -57,13 +76,13 @@ def _require_fixed_width(schema: pl.Schema) -> None:
         )
 
 
-def _rows(lists: pl.Series) -> pl.DataFrame:
+def group_rows(lists: pl.Series) -> pl.DataFrame:
     return lists.alias("").explode(empty_as_null=False, keep_nulls=False).struct.unnest()
 
 
 def _summarised(lists: pl.Series, missing: Missing) -> State:
     """A group for each list of rows, in their order."""
-    rows = _rows(lists)
+    rows = group_rows(lists)
     key, groups = free_name("position", rows.columns), np.arange(len(lists), dtype=np.int32)
     owners = pl.Series(np.repeat(groups, lists.list.len().fill_null(0).to_numpy()))
     source = Eager(frame_of([key, *rows.columns], [owners, *rows.get_columns()]))

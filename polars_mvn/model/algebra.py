@@ -9,6 +9,7 @@ from polars_mvn.model.base import Grouped
 from polars_mvn.state import algebra, windows
 from polars_mvn.state.algebra import Combinations
 from polars_mvn.state.combine import merge_states
+from polars_mvn.state.half_lives import HalfLife
 from polars_mvn.state.selection import Selection, aliased, flattened
 from polars_mvn.state.windows import Closed, Period
 
@@ -61,6 +62,26 @@ class Algebra(Grouped):
         array([  0, 109, 223])
         """
         return type(self)(windows.rolling(self._state, key, period, closed, min_samples))
+
+    def ewm(
+        self,
+        key: str,
+        half_life: HalfLife,
+        *,
+        closed: Closed = "right",
+        min_samples: int | None = None,
+    ) -> Self:
+        """As `rolling`, over all groups up to t, with weights that halve every `half_life`.
+
+        That is a number for an integer `key`, and a duration such as "7d" for a date. A row at s
+        has the weight 2^−((t − s) / half_life), and `cov()` is `np.cov(aweights=)` of those.
+        `closed="left"` leaves out the rows at t itself. `n` and `min_samples` count rows.
+
+        >>> by_year = mvn.fit(penguins, "body_mass_g", group_by="year")
+        >>> by_year.mean.ravel().round(), by_year.ewm("year", 1).mean.ravel().round()
+        (array([4125., 4267., 4210.]), array([4125., 4221., 4215.]))
+        """
+        return type(self)(windows.ewm(self._state, key, half_life, closed, min_samples))
 
     def merge(self, *others: Self) -> Self:
         """The fit of all these fits' rows. Groups match by key, and columns by name.

@@ -32,7 +32,10 @@ class Display:
         notes = ["pooled only"] * moments.pooled_only
         for key in state.windowed:
             closed = state.notes.closed.get(key, "right")
-            notes.append(f"rolling over {key!r}" + f", closed={closed!r}" * (closed != "right"))
+            kind = f"rolling over {key!r}"
+            if half_life := state.notes.half_lives.get(key):
+                kind = f"ewm over {key!r}, half-life {half_life}"
+            notes.append(kind + f", closed={closed!r}" * (closed != "right"))
         title += f" ({', '.join(notes)})" * bool(notes)
         columns = f"{_count(len(state.columns), 'column')}: {listing(state.columns, COLUMNS_SHOWN)}"
         fields: dict[str, Field] = {

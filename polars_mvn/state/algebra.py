@@ -154,6 +154,7 @@ def _keeping_keys(state: State, unchanged: Collection[str]) -> State:
     notes = replace(
         state.notes,
         closed={k: v for k, v in state.notes.closed.items() if k in unchanged},
+        half_lives={k: v for k, v in state.notes.half_lives.items() if k in unchanged},
         computed_keys={k: v for k, v in state.notes.computed_keys.items() if k in state.keys},
     )
     return replace(state, windowed=tuple(k for k in state.windowed if k in unchanged), notes=notes)

@@ -25,6 +25,7 @@ class Notes:
         computed_keys: keys that were computed under a source column's name, each with whether a
             raw value that equals a group's key is sure to belong to that group.
         closed: the ends that the windows along each of `State.windowed` include.
+        half_lives: the half-life, as it was given, of those windows that `ewm` made.
         scalars: columns that are named like an embedding's element, as `a[0]`, and are not one.
     """
 
@@ -34,6 +35,7 @@ class Notes:
     computed: dict[str, str] = field(default_factory=dict)
     computed_keys: dict[str, bool] = field(default_factory=dict)
     closed: dict[str, str] = field(default_factory=dict)
+    half_lives: dict[str, str] = field(default_factory=dict)
     scalars: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -48,6 +50,8 @@ class Notes:
             raise InputError("Cannot merge the results of different estimators.")
         if len({*(item for part in parts for item in part.closed.items())}) > len(first.closed):
             raise InputError("Cannot combine windows that differ in closed=.")
+        if any(other.half_lives != first.half_lives for other in others):
+            raise InputError("Cannot combine windows that differ in their half-life.")
         return replace(
             first,
             left_out={k: v for part in parts for k, v in part.left_out.items()},
@@ -136,5 +140,5 @@ class State:
                 raise InputError(
                     f"The groups are rolling windows over {name!r}, so they share rows, and "
                     f"combining them would count those rows twice. Keep {name!r} apart "
-                    "(as in within=), or use the fit from before rolling."
+                    "(as in within=), or use the fit from before rolling or ewm."
                 )

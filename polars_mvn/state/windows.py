@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 from datetime import timedelta
-from numbers import Integral
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from polars_mvn.core.merge import merge_windows
-from polars_mvn.core.moments import Moments
-from polars_mvn.errors import InputError, InputTypeError, check_choice
+from polars_mvn.arrays import Floats, Ints
+from polars_mvn.core.moments import values_per_group
+from polars_mvn.core.windows import Windows, merge_windows
+from polars_mvn.errors import InputError, InputTypeError, check_choice, check_count
 from polars_mvn.state.combine import require_state_memory
+from polars_mvn.state.half_lives import HalfLife, in_key_units
 from polars_mvn.state.keys import index, subset, unnamed
 from polars_mvn.state.selection import choose_names
 from polars_mvn.state.state import State
@@ -22,41 +23,52 @@ type Period = str | int | timedelta
 INCLUSIVE = ("right", "both")
 
 
+class Series(NamedTuple):
+    """The groups in `order`: series of these `lengths`, each sorted `along` one key."""
+
+    order: Ints
+    lengths: Ints
+    along: pl.Series
+
+
 def rolling(
     state: State, key: str, period: Period, closed: Closed, min_samples: int | None
 ) -> State:
-    state.require_scatter("rolling")
-    check_choice("closed", closed, Closed)
     if not isinstance(key, str) or not isinstance(period, str | int | np.integer | timedelta):
         raise InputTypeError(
             f"rolling takes a key's name and a period such as '7d' or 3; got {key!r} and "
             f"{period!r}."
         )
-    if min_samples is not None and (not isinstance(min_samples, Integral) or int(min_samples) < 0):
-        raise InputError(f"min_samples must be a number of rows; got {min_samples!r}.")
-    ordered = _ordered(state, key)
-    span = f"{period}i" if isinstance(period, int | np.integer) else period
+    series = _series("rolling", state, key, closed, min_samples)
     try:
-        windows = (
-            ordered.rolling("along", period=span, closed=closed, group_by="series")
-            .agg(pl.len())
-            .sort("series", "along")
-        )
+        lengths = _window_lengths(series, period, closed)
     except pl.exceptions.PolarsError as error:
         raise InputError(
-            f"Cannot roll {key!r} ({ordered['along'].dtype}) over period {period!r}: {error}"
+            f"Cannot roll {key!r} ({series.along.dtype}) over period {period!r}: {error}"
         ) from None
-    require_state_memory(len(state), len(state.columns), pooled_only=False, copies=4)
-    order = ordered["group"].to_numpy().astype(np.int64)
-    places = np.argsort(order)
-    lengths = windows["len"].to_numpy().astype(np.int64)[places]
-    starts = places + (closed in INCLUSIVE) - lengths
-    moments = merge_windows(state.moments.take(order), starts, lengths)
-    if min_samples:
-        moments = moments.take_or_empty(
-            np.where(moments.n < min_samples, -1, np.arange(len(moments)))
-        )
-    return _as_windows(state, key, closed, moments)
+    ends = np.arange(len(state)) + (closed in INCLUSIVE)
+    return _merged(state, key, Windows(series.order, ends - lengths, ends), closed, min_samples)
+
+
+def ewm(
+    state: State, key: str, half_life: HalfLife, closed: Closed, min_samples: int | None
+) -> State:
+    if not isinstance(key, str):
+        raise InputTypeError(f"ewm takes a key's name, then a half-life; got {key!r}.")
+    order, lengths, along = _series("ewm", state, key, closed, min_samples)
+    units = in_key_units(half_life, key, along.dtype)
+    # Unsigned, the difference of any two times is exact.
+    times = along.to_physical().cast(pl.Int64).to_numpy().view(np.uint64)
+
+    def decay(since: Ints, until: Ints) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.exp2((times[until] - times[since]) / -units)
+
+    starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
+    ends = np.arange(len(state)) + (closed in INCLUSIVE)
+    windows = _merged(state, key, Windows(order, starts, ends, decay), closed, min_samples)
+    half_lives = state.notes.half_lives | {key: str(half_life)}
+    return replace(windows, notes=replace(windows.notes, half_lives=half_lives))
 
 
 def require_own_window(state: State, *, fitted: bool) -> None:
@@ -77,26 +89,57 @@ def require_own_window(state: State, *, fitted: bool) -> None:
         )
 
 
-def _ordered(state: State, key: str) -> pl.DataFrame:
-    """Each `group`, sorted by the `series` that its other keys put it in, and `along` the key."""
-    choose_names(state.keys.schema, [key], "rolling")
+def _series(what: str, state: State, key: str, closed: Closed, min_samples: int | None) -> Series:
+    state.require_scatter(what)
+    check_choice("closed", closed, Closed)
+    if min_samples is not None:
+        check_count("min_samples", min_samples, 0)
+    choose_names(state.keys.schema, [key], what)
     others = [name for name in state.keys.columns if name != key]
     state.require_disjoint(others)
     along = unnamed(state.keys, key)
     if not (along.dtype.is_integer() or along.dtype in (pl.Date, pl.Datetime)):
-        raise InputTypeError(f"rolling needs a date or integer key; {key!r} is {along.dtype}.")
+        raise InputTypeError(f"{what} needs a date or integer key; {key!r} is {along.dtype}.")
     if along.has_nulls():
         raise InputError(f"The key {key!r} has a null, which is in no window. Filter it out.")
-    _, series = index(subset(state.keys, others), len(state))
-    along = along.cast(pl.Int64) if along.dtype.is_integer() else along
-    frame = pl.DataFrame({"series": series, "along": along})
-    return frame.with_row_index("group").sort("series", "along")
+    if along.dtype.is_integer() and (along := along.cast(pl.Int64, strict=False)).has_nulls():
+        raise InputError(f"{what} needs a key that fits Int64, and {key!r} has larger values.")
+    if not others:
+        return Series(np.arange(len(state)), np.array([len(state)]), along)
+    distinct, owners = index(subset(state.keys, others), len(state))
+    # The keys are sorted, so those that differ only in `key` are in its order already.
+    order = np.argsort(owners.astype(np.min_scalar_type(len(distinct))), kind="stable")
+    return Series(order, np.bincount(owners), along[order])
 
 
-def _as_windows(state: State, key: str, closed: Closed, moments: Moments) -> State:
+def _window_lengths(series: Series, period: Period, closed: Closed) -> Ints:
+    """The number of groups in each window, by Polars' rules for periods and calendars."""
+    span = f"{period}i" if isinstance(period, int | np.integer) else period
+    frame = series.along.to_frame("along")
+    if len(series.lengths) == 1:
+        windows = frame.rolling("along", period=span, closed=closed).agg(pl.len())
+    else:
+        owners = np.repeat(np.arange(len(series.lengths)), series.lengths)
+        windows = (
+            frame.with_columns(owner=pl.Series(owners).set_sorted())
+            .rolling("along", period=span, closed=closed, group_by="owner")
+            .agg(pl.len())
+            .sort("owner", maintain_order=True)
+        )
+    return windows["len"].to_numpy().astype(np.int64)
+
+
+def _merged(
+    state: State, key: str, windows: Windows, closed: Closed, min_samples: int | None
+) -> State:
+    copies = state.moments.width / values_per_group(len(state.columns), pooled_only=False)
+    require_state_memory(len(state), len(state.columns), pooled_only=False, copies=1.5 * copies)
+    half_lives = {other: value for other, value in state.notes.half_lives.items() if other != key}
     return replace(
         state,
-        moments=moments,
+        moments=merge_windows(state.moments, windows, min_samples or 0),
         windowed=(*(other for other in state.windowed if other != key), key),
-        notes=replace(state.notes, closed=state.notes.closed | {key: closed}),
+        notes=replace(
+            state.notes, closed=state.notes.closed | {key: closed}, half_lives=half_lives
+        ),
     )

@@ -1,5 +1,7 @@
 """A window is the fit of the rows in it, and knows whether a row is in its own."""
 
+from datetime import datetime
+
 import numpy as np
 import polars as pl
 import pytest
@@ -14,7 +16,7 @@ DAILY = mvn.fit(DATA, group_by=["day", "g"])
 
 @pytest.mark.parametrize("closed", ["right", "left", "both", "none"])
 @pytest.mark.parametrize(("period", "min_samples"), [(1, None), (3, None), (4, 25)])
-def test_a_window_holds_the_rows_between_its_ends(closed, period, min_samples):
+def test_a_window_holds_the_rows_between_its_ends(engine, closed, period, min_samples):
     windows = DAILY.rolling("day", period, closed=closed, min_samples=min_samples)
     assert windows.groups.equals(DAILY.groups)
     for i, (day, g) in enumerate(DAILY.groups.rows()):
@@ -69,3 +71,24 @@ def test_windows_with_different_ends_do_not_stack():
 def test_bad_options_are_named(options):
     with pytest.raises(mvn.InputError, match=next(iter(options))):
         DAILY.rolling("day", 3, **options)
+
+
+def test_a_month_back_may_start_before_the_last_window_did(engine):
+    times = pl.datetime_range(datetime(2023, 2, 20), datetime(2023, 4, 3), "7h", eager=True)
+    data = sample(0, [len(times)], 2).drop("g").with_columns(t=times)
+    windows = mvn.fit(data, group_by="t").rolling("t", "1mo")
+    expected = data.rolling("t", period="1mo").agg(pl.len(), pl.col("x").mean())
+    assert np.array_equal(windows.n, expected["len"])
+    close(windows.mean[:, 0], expected["x"].to_numpy())
+
+
+def test_an_infinity_spoils_only_the_windows_that_hold_it(engine):
+    data = DATA.with_columns(x=pl.when(pl.col("day") == 2).then(np.inf).otherwise("x"))
+    found = mvn.fit(data, group_by=["day", "g"]).rolling("day", 3)
+    clear = ~np.isin(found.groups["day"], [2, 3])
+    assert np.array_equal(np.isfinite(found.mean[:, 0]), clear)
+    assert_scatter(found.scatter[clear], DAILY.rolling("day", 3).scatter[clear])
+
+
+def test_a_fit_without_groups_has_no_windows(engine):
+    assert len(DAILY.filter(g=9).rolling("day", 3).n) == len(DAILY.filter(g=9).ewm("day", 3).n) == 0
