@@ -1,6 +1,7 @@
 """The typed entry points."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -21,6 +22,7 @@ from polars_mvn.sources.stores import StorageOptions
 from polars_mvn.state import published, storage, stored
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.storage import PathLike
+lazy from polars_mvn.estimators import cached
 
 # The class that holds each estimator's results.
 KINDS = {"sample": Fit, "em": EmFit}
@@ -37,6 +39,7 @@ def fit(
     pooled_only: bool = False,
     progress: bool | None = None,
     storage_options: StorageOptions | None = None,
+    cache: PathLike | None = None,
 ) -> Fit:
     """Read `source` once, and keep each group's count, mean and scatter matrix.
 
@@ -52,15 +55,23 @@ def fit(
         pooled_only: keep the groups' means and only the sum of their scatter matrices.
         progress: by default a bar appears in a terminal or notebook once a run is long.
         storage_options: for URLs, the credentials and settings that `pl.scan_parquet` takes.
+        cache: for paths, a folder that keeps a summary of each file, so that later calls read only
+            the files that are new or changed. The fit is the same, and the folder is disposable.
 
     >>> mvn.fit(iris, ["sepal_length", "petal_length"], group_by="species").mean
     array([[5.006, 1.462],
            [5.936, 4.26 ],
            [6.588, 5.552]])
     """
+    planner = partial(
+        Plan.of, columns=columns, group_by=group_by, fweights=fweights, missing=missing
+    )
+    if cache is not None:
+        return Fit(
+            cached.fit(source, planner, cache, progress, storage_options, pooled_only=pooled_only)
+        )
     opened = open_source(source, storage_options)
-    scan = ThreadScan(opened, Plan.of(opened, columns, group_by, fweights, missing), progress)
-    return Fit(plain.fit(scan, pooled_only=pooled_only))
+    return Fit(plain.fit(ThreadScan(opened, planner(opened), progress), pooled_only=pooled_only))
 
 
 def fit_em(

@@ -5,16 +5,17 @@ from typing import Any
 
 import polars as pl
 
-from polars_mvn.estimators import em, plain
+from polars_mvn.estimators import cached, em, plain
 from polars_mvn.estimators import normality as normality_tests
 from polars_mvn.formulas.normality import Method as NormalityMethod
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
 from polars_mvn.model.missing_bias import carrying_fit
-from polars_mvn.scan.cluster import DaskScan
+from polars_mvn.scan.cluster import DaskScan, client_or_current
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.sources.stores import StorageOptions
 from polars_mvn.state.selection import Selection
+from polars_mvn.state.storage import PathLike
 
 __all__ = ["fit", "fit_em", "normality"]
 
@@ -30,16 +31,25 @@ def fit(
     pooled_only: bool = False,
     progress: bool | None = None,
     storage_options: StorageOptions | None = None,
+    cache: PathLike | None = None,
     client: Any = None,
 ) -> Fit:
     """`mvn.fit`, on the workers of a Dask `client`; by default the current one.
 
     `source` is paths or URLs that every worker can read, a list of LazyFrames, or a
     Dask dataframe. Expressions must work row by row, since no worker sees all rows.
+    The `cache` folder is on this machine, and workers need not see it.
     """
     planner = partial(
         Plan.of, columns=columns, group_by=group_by, fweights=fweights, missing=missing
     )
+    if cache is not None:
+        client = client_or_current(client)
+        return Fit(
+            cached.fit(
+                source, planner, cache, progress, storage_options, client, pooled_only=pooled_only
+            )
+        )
     return Fit(
         plain.fit(
             DaskScan(source, planner, progress, client, storage_options), pooled_only=pooled_only

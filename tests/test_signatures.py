@@ -12,8 +12,9 @@ def options(function):
 
 
 @pytest.mark.parametrize(
-    ("twin", "apart"), [(Namespace.stats, "storage_options"), (mvn.distributed.fit, "client")]
+    ("twin", "apart"),
+    [(Namespace.stats, {"storage_options", "cache"}), (mvn.distributed.fit, {"client"})],
 )
 def test_parallel_entry_points_take_the_options_of_fit(twin, apart):
-    found, expected = ([o for o in options(f) if o[0] != apart] for f in (twin, mvn.fit))
+    found, expected = ([o for o in options(f) if o[0] not in apart] for f in (twin, mvn.fit))
     assert found == expected

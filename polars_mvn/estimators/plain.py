@@ -8,6 +8,7 @@ from polars_mvn.estimators.missing_values import report_dropped, require_unbiase
 from polars_mvn.scan.embeddings import mark_constant_elements
 from polars_mvn.scan.engines.choice import preload
 from polars_mvn.scan.moments_reducer import MomentsReducer
+from polars_mvn.scan.plan import Plan
 from polars_mvn.scan.reducer import Scan
 from polars_mvn.state.counters import noting_counters, without_counters
 from polars_mvn.state.state import State
@@ -22,13 +23,19 @@ def summarise(scan: Scan, *, pooled_only: bool) -> State:
     """As `fit`, with all the planned columns: row counters are only noted."""
     plan = scan.plan
     preload(scan.expected_rows or 0, plan.width, len(plan.keys))
-    reducer = partial(
-        MomentsReducer,
-        pooled_only=pooled_only and bool(plan.keys),
-        # A counter runs through the dropped rows too.
-        with_dropped=plan.missing == "auto" or bool(plan.notes.default_integers),
-    )
-    state = require_rows(scan.run(reducer))
+    make = partial(reducer(plan), pooled_only=pooled_only and bool(plan.keys))
+    return finish(scan, require_rows(scan.run(make)))
+
+
+def reducer(plan: Plan) -> partial[MomentsReducer]:
+    # A counter runs through the dropped rows too.
+    with_dropped = plan.missing == "auto" or bool(plan.notes.default_integers)
+    return partial(MomentsReducer, with_dropped=with_dropped)
+
+
+def finish(scan: Scan, state: State) -> State:
+    """Note and check what shows only in the `state` of all the scan's rows."""
+    plan = scan.plan
     mark_constant_elements(state, plan.measured)
     state = noting_counters(plan.noted(state))
     if plan.missing != "auto":

@@ -112,7 +112,7 @@ class Batcher:
             if self.plan.missing != "keep":
                 lacking[column.name] = numbers.incomplete
         keys = [_key(chunk, key, self._key_dtypes[key.name]) for key in self.plan.keys]
-        incomplete = self._incomplete(lacking, weights)
+        incomplete = self._incomplete(lacking, weights, keys)
         return Batch(
             columns,
             keys,
@@ -134,11 +134,12 @@ class Batcher:
                 lacking[column.name] = (
                     incomplete if old.incomplete is None else incomplete & ~old.incomplete
                 )
-        incomplete = either([batch.incomplete, self._incomplete(lacking, batch.weights)])
+        found = self._incomplete(lacking, batch.weights, batch.keys)
+        incomplete = either([batch.incomplete, found])
         return replace(batch, columns=columns, incomplete=incomplete, screen=None)
 
     def _incomplete(
-        self, lacking: Mapping[str, Bools | None], weights: Floats | None
+        self, lacking: Mapping[str, Bools | None], weights: Floats | None, keys: list[Key]
     ) -> Bools | None:
         found = {name: hole for name, hole in lacking.items() if hole is not None and hole.any()}
         if not found:
@@ -148,13 +149,19 @@ class Batcher:
                 f"There is a null or NaN in {listing(found)}, and missing='raise'. Fill it, pass "
                 "missing='drop', or use fit_em."
             )
+        self.count_missing(found, weights, keys)
+        return either(found.values())
+
+    def count_missing(
+        self, found: Mapping[str, Bools], repeats: Floats | None, keys: list[Key]
+    ) -> None:
+        """Note the rows that lack each column. A subclass may count them by their `keys`."""
         counts = {
-            k: int(np.count_nonzero(v) if weights is None else weights[v].sum())
+            k: int(np.count_nonzero(v) if repeats is None else repeats[v].sum())
             for k, v in found.items()
         }
         with self._lock:
             self.missing.update(counts)
-        return either(found.values())
 
 
 def _numbers(chunk: Chunk, column: Column, width: int, seen: list[pl.DataType]) -> Numbers:

@@ -47,12 +47,7 @@ class DaskScan(Scan):
         client: Any,
         storage_options: StorageOptions | None = None,
     ) -> None:
-        with needing("distributed", "dask", "distributed"):
-            self.delayed, default_client = dask.delayed, distributed.default_client  # type: ignore[attr-defined]
-        try:
-            self.client = client or default_client()  # type: ignore[no-untyped-call]
-        except ValueError:
-            raise InputError("There is no Dask client. Start one and pass it as client=.") from None
+        self.client, self.delayed = client_or_current(client), dask.delayed  # type: ignore[attr-defined]
         self.planner, self.progress, self.missing = planner, progress, Counter()
         if is_instance(source, "dask.dataframe", "DataFrame"):
             self.plan, frame = _projected(source, planner)
@@ -94,6 +89,15 @@ class DaskScan(Scan):
     def _opaque(self, value: object) -> Any:
         """A task that gives `value`, into which Dask does not look."""
         return self.delayed(partial(_same, value), name="mvn", pure=False)()
+
+
+def client_or_current(client: Any) -> Any:
+    with needing("distributed", "dask", "distributed"):
+        default_client = distributed.default_client
+    try:
+        return client or default_client()  # type: ignore[no-untyped-call]
+    except ValueError:
+        raise InputError("There is no Dask client. Start one and pass it as client=.") from None
 
 
 def _parts(

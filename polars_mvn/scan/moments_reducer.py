@@ -64,7 +64,7 @@ class MomentsReducer(Reducer[State | None]):
         if compiled is not None and (part := compiled.finish()):
             self._buffer.add(part)
         if total := self._buffer.total():
-            _fill_noise(total.moments, self._epsilon)
+            fill_noise(total.moments, self._epsilon)
             self._states.append(State(total.keys, self._names, total.moments))
         if len(self._states) > 1:
             self._states = [merge_states(self._states)]
@@ -104,7 +104,7 @@ class MomentsReducer(Reducer[State | None]):
         return True
 
 
-def _fill_noise(moments: Moments, epsilon: Floats) -> None:
+def fill_noise(moments: Moments, epsilon: Floats) -> None:
     squares = moments.squares()
 
     def work(rows: slice) -> None:

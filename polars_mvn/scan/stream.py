@@ -37,10 +37,12 @@ class ThreadScan(Scan):
     def run[Outcome](self, make: Callable[[], Reducer[Outcome]]) -> Outcome:
         return self.reduce(make).finish()
 
-    def reduce[Outcome](self, make: Callable[[], Reducer[Outcome]]) -> Reducer[Outcome]:
+    def reduce[Outcome](
+        self, make: Callable[[], Reducer[Outcome]], batcher: Batcher | None = None
+    ) -> Reducer[Outcome]:
         """A compact reducer that has seen every row."""
         spare, reducers = [first := make()], dict[int, Reducer[Outcome]]()
-        batcher, choosing = Batcher(self.plan), threading.Lock()
+        batcher, choosing = batcher or Batcher(self.plan), threading.Lock()
 
         def consume(batch: Batch) -> None:
             owner = threading.get_ident() if first.threads == "separate" else 0
@@ -49,8 +51,7 @@ class ThreadScan(Scan):
                     reducers[owner] = spare.pop() if spare else make()
             reducers[owner].add(batch)
 
-        width, rows = self.plan.width, batcher.request.rows
-        needed = BATCH_COPIES * 8 * width * rows + min(COLUMN_BYTES * width, MAX_DECODER_BYTES)
+        needed = thread_bytes(self.plan)
         with at_most(1 if first.threads == "ordered" else affordable_threads(needed)):
             _stream(self.plan.bind(self.source), batcher, consume, self.progress)
         batcher.require_drained()
@@ -58,6 +59,12 @@ class ThreadScan(Scan):
         for part in parts:
             part.compact()
         return first if len(parts) == 1 else merged(make, parts)
+
+
+def thread_bytes(plan: Plan) -> int:
+    """The memory that each thread of a scan needs for its rows."""
+    width, rows = plan.width, plan.request().rows
+    return BATCH_COPIES * 8 * width * rows + min(COLUMN_BYTES * width, MAX_DECODER_BYTES)
 
 
 def _stream(
