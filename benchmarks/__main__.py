@@ -3,13 +3,16 @@ import importlib
 import platform
 from importlib.metadata import version
 
+import numpy  # noqa: F401, which loads the BLAS that the output names
 import polars as pl
 import psutil
+from threadpoolctl import threadpool_info
 
 from benchmarks import harness
 
 SUITES = [
     "fit",
+    "fit_variants",
     "overheads",
     "methods",
     "memory",
@@ -32,10 +35,12 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     harness.ONLY = arguments.only
     libraries = ["polars", "pyarrow", "duckdb", "numpy", "scipy", "numba", "pandas"]
-    print(
+    (blas,) = (found for found in threadpool_info() if found["user_api"] == "blas")
+    machine = (
         f"{pl.thread_pool_size()} threads, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
-        f"Python {platform.python_version()},",
-        ", ".join(f"{name} {version(name)}" for name in libraries),
-    )
+        f"BLAS kernel {blas.get('architecture')}, Python {platform.python_version()}, "
+    ) + ", ".join(f"{name} {version(name)}" for name in libraries)
     for suite in arguments.suites or SUITES:
-        importlib.import_module(f"benchmarks.{suite}").main()
+        with harness.recording(suite):
+            print(machine)
+            importlib.import_module(f"benchmarks.{suite}").main()

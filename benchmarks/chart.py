@@ -14,10 +14,10 @@ if __name__ == "__main__":
     ]
     bars = []
     for shape in SHAPES:
-        name, *cells = next(row for row in rows if row[0] == Workload(*shape).name)
-        ours, _, read, *peers = (
-            float(c.split()[0]) if c[:1].isdigit() else float("inf") for c in cells[:7]
+        name, *cells = next(
+            row for row in rows if row[0] == Workload(*shape).name.split(", integer")[0]
         )
+        ours, read, *peers = (float(cell.split()[0]) for cell in cells[:4])
         times = {"fastest peer": min(peers), "polars_mvn": ours, "only reading": read}
         bars += [(name.split(", integer")[0], *item) for item in times.items()]
     order = ["fastest peer", "polars_mvn", "only reading"]

@@ -93,17 +93,17 @@ def read_arrow(workload):
     return work
 
 
-def _pairs(workload):
+def pairs(workload):
     return list(combinations_with_replacement(workload.columns, 2))
 
 
-def _has_gaps(workload):
+def has_missing(workload):
     return workload.values in ("5% null", "flights")
 
 
 def polars(workload, engine="streaming"):
-    query = lazy(workload).drop_nulls() if _has_gaps(workload) else lazy(workload)
-    covs = [(pl.var(a) if a == b else pl.cov(a, b)).alias(f"{a} {b}") for a, b in _pairs(workload)]
+    query = lazy(workload).drop_nulls() if has_missing(workload) else lazy(workload)
+    covs = [(pl.var(a) if a == b else pl.cov(a, b)).alias(f"{a} {b}") for a, b in pairs(workload)]
     fields = [pl.len(), pl.col(workload.columns).mean(), *covs]
     query = query.group_by(workload.keys).agg(fields) if workload.keys else query.select(fields)
     return lambda: query.collect(engine=engine)["x0 x1"].fill_nan(None).sum
@@ -111,7 +111,7 @@ def polars(workload, engine="streaming"):
 
 def means(workload):
     """Less than the job: the counts and means alone."""
-    query = lazy(workload).drop_nulls() if _has_gaps(workload) else lazy(workload)
+    query = lazy(workload).drop_nulls() if has_missing(workload) else lazy(workload)
     fields = [pl.len(), pl.col(workload.columns).mean()]
     query = query.group_by(workload.keys).agg(fields) if workload.keys else query.select(fields)
     return partial(query.collect, engine="streaming")
@@ -119,11 +119,11 @@ def means(workload):
 
 def covar_samp(workload):
     """Hand-written SQL for the counts, means and covariances."""
-    covs = [f'covar_samp({a}, {b}) AS "{a} {b}"' for a, b in _pairs(workload)]
+    covs = [f'covar_samp({a}, {b}) AS "{a} {b}"' for a, b in pairs(workload)]
     fields = [*workload.keys, "count(*)", *(f"avg({x})" for x in workload.columns), *covs]
     complete = (
         " AND ".join(f"{x} IS NOT NULL" for x in workload.columns)
-        if _has_gaps(workload)
+        if has_missing(workload)
         else "true"
     )
     return f"SELECT {', '.join(fields)} FROM t WHERE {complete} GROUP BY ALL"
@@ -149,7 +149,7 @@ def pandas(workload):
 
     def work():
         data = read() if held is None else held
-        data = data.dropna() if _has_gaps(workload) else data
+        data = data.dropna() if has_missing(workload) else data
         covs = (
             data.groupby(workload.keys, observed=True, sort=False) if workload.keys else data
         ).cov()
@@ -159,7 +159,7 @@ def pandas(workload):
 
 
 def numpy(workload):
-    query = lazy(workload).drop_nulls() if _has_gaps(workload) else lazy(workload)
+    query = lazy(workload).drop_nulls() if has_missing(workload) else lazy(workload)
     if workload.stored == "DuckDB table":
         relation = connected(workload).table("t")
 

@@ -2,10 +2,11 @@
 
 import multiprocessing
 import os
+import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
@@ -16,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 FOLDER = Path(
     os.environ.get("MVN_BENCHMARK_DATA", Path(tempfile.gettempdir(), "polars_mvn_benchmarks"))
 )
+RESULTS = ROOT / "build/benchmarks"
 ONLY = ""
 
 
@@ -68,6 +70,24 @@ def apart(function, *arguments, patience=None, **environment):
             return pool.apply_async(function, arguments).get(patience)
         except multiprocessing.TimeoutError:
             return None
+
+
+@contextmanager
+def recording(suite):
+    """Copy all that is printed to a file in `RESULTS`."""
+
+    class Tee:
+        def write(self, text):
+            sys.__stdout__.write(text)
+            return file.write(text)
+
+        def flush(self):
+            sys.__stdout__.flush()
+            file.flush()
+
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    with (RESULTS / f"{suite}.md").open("w", encoding="utf-8") as file, redirect_stdout(Tee()):
+        yield
 
 
 def table(title, *headings):

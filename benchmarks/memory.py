@@ -108,6 +108,10 @@ def main():
         if wanted(name := f"{workload.name}: {name}"):
             apart(workload.path)
             row(name, *apart(function, workload, *rest))
+    for threads, workload in (64, Workload(10 * M, 24, 70)), (16, Workload(200_000, 768, 50)):
+        if wanted(name := f"{workload.name}: path, {threads} threads"):
+            apart(workload.path)
+            row(name, *apart(fit, workload, POLARS_MAX_THREADS=str(threads)))
     if wanted("refusal"):
         seconds, peak, message = apart(refusal)
         row(f"1M groups × 500 under a cap of {CAP / 1e9:.0f} GB: refused", seconds, peak, "")

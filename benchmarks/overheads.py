@@ -13,7 +13,7 @@ from benchmarks.fit import measure
 from benchmarks.harness import FOLDER, ROOT, apart, best, row, table, timed, wanted
 from benchmarks.workloads import M, Workload
 
-MAIN, MIDDLING = Workload(20 * M, 8, 100), Workload(100_000, 5, 12, stored="in memory")
+MAIN, MIDDLING = Workload(10 * M, 10, 100), Workload(100_000, 5, 12, stored="in memory")
 PROGRAMS = {
     "mvn.fit(path)": """
 import polars_mvn as mvn
@@ -23,7 +23,7 @@ import polars as pl, polars_mvn
 pl.scan_parquet(path).mvn.fit(group_by="g", progress=False).cov()""",
     "Polars": """
 import polars as pl
-covs = [pl.cov(f"x{i}", f"x{j}").alias(f"{i} {j}") for i in range(8) for j in range(i + 1)]
+covs = [pl.cov(f"x{i}", f"x{j}").alias(f"{i} {j}") for i in range(10) for j in range(i + 1)]
 query = pl.scan_parquet(path).group_by("g").agg(pl.len(), pl.all().mean(), *covs)
 query.collect(engine="streaming")""",
     "DuckDB": f"""
@@ -69,14 +69,6 @@ def small(key):
     return seconds * 1000, "numba" in sys.modules
 
 
-def repeated():
-    """Seconds for a mid-sized fit at first; for the one that loads Numba; and from then on."""
-    work, times = contenders.ours(MIDDLING), []
-    while "numba" not in sys.modules:
-        times.append(timed(work)[0])
-    return min(times[:-1]), len(times), times[-1], best(work, 50)[0]
-
-
 def start_up():
     table("Small inputs and imports", "measure", "ms")
     for key in ("integer", "text"):
@@ -90,16 +82,13 @@ def start_up():
         "import polars_mvn, after Polars and NumPy",
         min(float(python(IMPORT)) for _ in range(7)) * 1000,
     )
-    before, count, loading, after = apart(repeated)
-    row(f"{MIDDLING.name}: fit, without Numba", before * 1000)
-    row(f"the same fit on its call number {count}, which loads Numba", loading * 1000)
-    row("the same fit from then on", after * 1000)
+    row(f"{MIDDLING.name}: fit", apart(measure, contenders.ours, MIDDLING)[0] * 1000)
     table(f"A new process on {MAIN.name}", "program", "seconds")
     opening = f"path = {str(MAIN.path())!r}"
     for name, program in PROGRAMS.items():
         row(name, best(lambda: python(opening + program), 5, 9)[0])
     table("The first fit ever, seconds", "workload", "in all", "compiling: that less a second run")
-    for workload in MAIN, Workload(5 * M, 32, 100):
+    for workload in [MAIN]:
         program = f"path = {str(workload.path())!r}" + PROGRAMS["mvn.fit(path)"]
         with tempfile.TemporaryDirectory() as cache:
             first, second = (timed(lambda: python(program, NUMBA_CACHE_DIR=cache))[0] for _ in "12")

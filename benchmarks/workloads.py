@@ -98,6 +98,8 @@ class Workload:
         values = pl.Series(shared + rng.standard_normal(self.rows))
         if self.values == "5% null":
             return values.scatter(rng.integers(0, self.rows, self.rows // 20), None)
+        if self.values == "offset":
+            return values + 1e9
         if self.values == "compressible":
             return (values > 8).cast(pl.Float64)
         return (
@@ -136,10 +138,13 @@ SHAPES = [
     (10 * M, 8, 200_000),
 ]
 WORKLOADS = [
-    *(Workload(*shape, key) for shape in SHAPES for key in ("integer", "text")),
-    Workload(20 * M, 2, 1),
+    Workload(*shape, stored=stored)
+    for stored in ("zstd", "in memory")
+    for shape in [(20 * M, 2, 1), *SHAPES, (50_000, 1000, 1)]
+]
+VARIANTS = [
+    *(Workload(*shape, "text") for shape in SHAPES),
     Workload(2 * M, 64, 20),
-    Workload(50_000, 1000, 1),
     Workload(10 * M, 4, M, "sparse"),
     Workload(10 * M, 6, 50_000, "Zipf"),
     Workload(10 * M, 6, 1000, "sorted"),
@@ -152,10 +157,7 @@ WORKLOADS = [
         Workload(10 * M, 8, 100, stored=stored)
         for stored in ("snappy", "1,000-row groups", "2,000 files", "Arrow IPC", "DuckDB table")
     ),
-    *(
-        Workload(*shape, stored="in memory")
-        for shape in [(20 * M, 2, 1), *SHAPES, (10 * M, 8, M), (50_000, 1000, 1)]
-    ),
+    Workload(10 * M, 8, M, stored="in memory"),
     Workload(10 * M, 6, 200, "text", "5% null", "in memory"),
     Workload(10 * M, 6, 200, "long text", "Float32", "in memory"),
     Workload(300_000, 384, 7, values="embedding", stored="in memory"),
