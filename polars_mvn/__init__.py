@@ -4,7 +4,7 @@ Importing this package adds `.mvn` to Polars frames.
 """
 
 from polars_mvn import namespace as _namespace  # noqa: F401
-from polars_mvn.api import fit, fit_em, from_moments, from_stats, load, normality
+from polars_mvn.api import fit, fit_em, fit_pairwise, from_moments, from_stats, load, normality
 from polars_mvn.errors import (
     BiasedByMissingError,
     DroppedRowsWarning,
@@ -24,6 +24,7 @@ from polars_mvn.errors import (
 )
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
+from polars_mvn.model.pairwise import PairwiseFit
 from polars_mvn.state.shrinkage import Shrinkage
 lazy from polars_mvn import distributed, expr, sql
 
@@ -41,6 +42,7 @@ __all__ = [
     "NonFiniteError",
     "NotConvergedError",
     "NotFoundError",
+    "PairwiseFit",
     "ReadError",
     "Shrinkage",
     "SingularError",
@@ -50,6 +52,7 @@ __all__ = [
     "expr",
     "fit",
     "fit_em",
+    "fit_pairwise",
     "from_moments",
     "from_stats",
     "load",

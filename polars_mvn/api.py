@@ -1,6 +1,6 @@
 """The typed entry points."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,12 +8,13 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from polars_mvn.errors import FormatError
-from polars_mvn.estimators import em, plain
+from polars_mvn.estimators import em, pairwise, plain
 from polars_mvn.estimators import normality as normality_tests
 from polars_mvn.formulas.normality import Method as NormalityMethod
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
 from polars_mvn.model.missing_bias import carrying_fit
+from polars_mvn.model.pairwise import PairwiseFit
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.scan.stream import ThreadScan
 from polars_mvn.sources.opening import Data, open_source
@@ -21,11 +22,12 @@ from polars_mvn.sources.saved import collect_stats
 from polars_mvn.sources.stores import StorageOptions
 from polars_mvn.state import published, storage, stored
 from polars_mvn.state.selection import Selection
+from polars_mvn.state.state import State
 from polars_mvn.state.storage import PathLike
 lazy from polars_mvn.estimators import cached
 
 # The class that holds each estimator's results.
-KINDS = {"sample": Fit, "em": EmFit}
+KINDS: dict[str, Callable[[State], object]] = {"sample": Fit, "em": EmFit, "pairwise": PairwiseFit}
 
 
 @carrying_fit
@@ -96,6 +98,29 @@ def fit_em(
     opened = open_source(source, storage_options)
     plan = Plan.of(opened, columns, group_by, fweights, keep_incomplete=True)
     return EmFit(em.fit_em(ThreadScan(opened, plan, progress), tolerance, max_iterations))
+
+
+def fit_pairwise(
+    source: Data,
+    columns: Selection | None = None,
+    *,
+    group_by: Selection | None = None,
+    fweights: str | pl.Expr | None = None,
+    progress: bool | None = None,
+    storage_options: StorageOptions | None = None,
+) -> PairwiseFit:
+    """Read `source` once, and estimate each column and each pair from all the rows that have it.
+
+    Arguments are as in `fit`. The results are those of R's `use="pairwise.complete.obs"` and of
+    pandas' `cov` and `corr`. A null or NaN is a missing value.
+
+    >>> mvn.fit_pairwise(weather, ["wind_speed", "wind_gust"]).n
+    array([[26111,  5337],
+           [ 5337,  5337]])
+    """
+    opened = open_source(source, storage_options)
+    plan = Plan.of(opened, columns, group_by, fweights, keep_incomplete=True)
+    return PairwiseFit(pairwise.fit_pairwise(ThreadScan(opened, plan, progress)))
 
 
 @carrying_fit

@@ -5,19 +5,20 @@ from typing import Any
 
 import polars as pl
 
-from polars_mvn.estimators import cached, em, plain
+from polars_mvn.estimators import cached, em, pairwise, plain
 from polars_mvn.estimators import normality as normality_tests
 from polars_mvn.formulas.normality import Method as NormalityMethod
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
 from polars_mvn.model.missing_bias import carrying_fit
+from polars_mvn.model.pairwise import PairwiseFit
 from polars_mvn.scan.cluster import DaskScan, client_or_current
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.sources.stores import StorageOptions
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.storage import PathLike
 
-__all__ = ["fit", "fit_em", "normality"]
+__all__ = ["fit", "fit_em", "fit_pairwise", "normality"]
 
 
 @carrying_fit
@@ -77,6 +78,25 @@ def fit_em(
         em.fit_em(
             DaskScan(source, planner, progress, client, storage_options), tolerance, max_iterations
         )
+    )
+
+
+def fit_pairwise(
+    source: Any,
+    columns: Selection | None = None,
+    *,
+    group_by: Selection | None = None,
+    fweights: str | pl.Expr | None = None,
+    progress: bool | None = None,
+    storage_options: StorageOptions | None = None,
+    client: Any = None,
+) -> PairwiseFit:
+    """`mvn.fit_pairwise`, for the sources of `mvn.distributed.fit`."""
+    planner = partial(
+        Plan.of, columns=columns, group_by=group_by, fweights=fweights, keep_incomplete=True
+    )
+    return PairwiseFit(
+        pairwise.fit_pairwise(DaskScan(source, planner, progress, client, storage_options))
     )
 
 

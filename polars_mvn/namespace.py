@@ -28,6 +28,7 @@ def _forward[Result](function: Callable[..., Result]) -> Callable[..., Result]:
 class Namespace:
     fit = _forward(api.fit)
     fit_em = _forward(api.fit_em)
+    fit_pairwise = _forward(api.fit_pairwise)
     normality = _forward(api.normality)
 
     def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:

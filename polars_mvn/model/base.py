@@ -1,16 +1,21 @@
-"""What `Fit` and `EmFit` share: groups, columns, counts, and how arrays are handed out."""
+"""What all fits share: groups, columns, counts, saving, and how arrays are handed out."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.status import STATUS_NAMES, Codes
+from polars_mvn.errors import InputError
 from polars_mvn.model.display import Display
+from polars_mvn.state import algebra, storage
+from polars_mvn.state.keys import Group
 from polars_mvn.state.state import State
+from polars_mvn.state.storage import PathLike
+from polars_mvn.state.stored import to_stats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +50,42 @@ class Grouped(ABC):
     def n_dropped(self) -> Any:
         """The rows left out for missing values, (G,), counted as `n` is."""
         return self._per_group(self._state.moments.dropped)
+
+    def group(self, /, *value: Group, **keys: Any) -> Self:
+        """One group, as a fit without keys. Give its value, or each key by name.
+
+        >>> by_species.group(species="setosa").n
+        50
+        """
+        if bool(value) == bool(keys):
+            raise InputError("Give a group by its values or by key names, as in group(site='a').")
+        return type(self)(
+            algebra.one_group(self._state, keys or (value[0] if len(value) == 1 else value))
+        )
+
+    def filter(self, /, *predicates: algebra.Predicate, **constraints: Any) -> Self:
+        """The groups for which expressions of the keys, `n` and `n_dropped` all hold.
+
+        The arguments are those of Polars' `filter`: a keyword gives the value of a key.
+
+        >>> by_species.filter(species="setosa").n
+        array([50])
+        >>> by_species.filter(pl.col("species") != "setosa", pl.col("n") >= 30).n
+        array([50, 50])
+        """
+        return type(self)(algebra.filter_groups(self._state, predicates, constraints))
+
+    def stats(self) -> pl.DataFrame:
+        """All that the fit knows, a row for each group. `from_stats` takes it back.
+
+        >>> by_species.stats().columns[:6]
+        ['species', 'n', 'n_dropped', 'columns', 'mean', 'scatter']
+        """
+        return to_stats(self._state)
+
+    def save(self, path: PathLike) -> None:
+        """Write `stats()` as one Parquet file, for `load`. A failure leaves any old file whole."""
+        storage.save(self.stats(), path)
 
     def __repr__(self) -> str:
         return self._display().text()

@@ -1,21 +1,18 @@
 """What every fit of one normal distribution for each group can do, however it was estimated."""
 
-from typing import Any, Literal, Self
+from typing import Literal
 
 import polars as pl
 
 from polars_mvn.analyses import components, drift
-from polars_mvn.errors import InputError, needing
+from polars_mvn.errors import needing
 from polars_mvn.model.conditioning import Conditioning
 from polars_mvn.model.monitoring import Monitoring
 from polars_mvn.model.scoring import Scoring
-from polars_mvn.state import algebra, storage
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.shrinkage import ShrinkageLike
-from polars_mvn.state.storage import PathLike
-from polars_mvn.state.stored import to_stats
 lazy from polars_mvn.plot.charts import DistributionPlots
 
 
@@ -25,42 +22,6 @@ class Distribution(Scoring, Monitoring, Conditioning):
         """Altair charts. They need the `plot` extra."""
         with needing("plot", "altair"):
             return DistributionPlots(self._state)
-
-    def group(self, /, *value: Group, **keys: Any) -> Self:
-        """One group, as a fit without keys. Give its value, or each key by name.
-
-        >>> by_species.group(species="setosa").n
-        50
-        """
-        if bool(value) == bool(keys):
-            raise InputError("Give a group by its values or by key names, as in group(site='a').")
-        return type(self)(
-            algebra.one_group(self._state, keys or (value[0] if len(value) == 1 else value))
-        )
-
-    def filter(self, /, *predicates: algebra.Predicate, **constraints: Any) -> Self:
-        """The groups for which expressions of the keys, `n` and `n_dropped` all hold.
-
-        The arguments are those of Polars' `filter`: a keyword gives the value of a key.
-
-        >>> by_species.filter(species="setosa").n
-        array([50])
-        >>> by_species.filter(pl.col("species") != "setosa", pl.col("n") >= 30).n
-        array([50, 50])
-        """
-        return type(self)(algebra.filter_groups(self._state, predicates, constraints))
-
-    def stats(self) -> pl.DataFrame:
-        """All that the fit knows, a row for each group. `from_stats` takes it back.
-
-        >>> by_species.stats().columns[:6]
-        ['species', 'n', 'n_dropped', 'columns', 'mean', 'scatter']
-        """
-        return to_stats(self._state)
-
-    def save(self, path: PathLike) -> None:
-        """Write `stats()` as one Parquet file, for `load`. A failure leaves any old file whole."""
-        storage.save(self.stats(), path)
 
     def divergence(
         self, reference: Group, *, shrinkage: ShrinkageLike = None, within: Selection | None = None

@@ -1,11 +1,11 @@
 """The reducer of each group's moments, through whichever engine suits each batch."""
 
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
-from polars_mvn.arrays import Floats
+from polars_mvn.arrays import Floats, Ints
 from polars_mvn.core.moments import Moments, rounding_noise, values_per_group
 from polars_mvn.runtime.blocks import each_block
 from polars_mvn.runtime.memory import ALWAYS_FITS, available_memory
@@ -29,6 +29,7 @@ class MomentsReducer(Reducer[State | None]):
     """Gives None if no row came. `with_dropped` keeps the moments of the dropped rows too."""
 
     threads = "shared"
+    pairwise: ClassVar[bool] = False
 
     def __init__(self, *, pooled_only: bool = False, with_dropped: bool = False) -> None:
         self._pooled_only, self._with_dropped = pooled_only, with_dropped
@@ -46,13 +47,7 @@ class MomentsReducer(Reducer[State | None]):
         self._require_room(len(counts))
         if self._add_compiled(batch, len(counts)):
             return
-        moments = numpy_moments.summarise(
-            batch.screened(),
-            order,
-            counts,
-            pooled_only=self._pooled_only,
-            with_dropped=self._with_dropped,
-        )
+        moments = self._summarise(batch.screened(), order, counts)
         keys = frame_of(keys.columns, map(detached, keys))
         self._require_room(self._buffer.add(Part(keys, moments)))
 
@@ -73,6 +68,11 @@ class MomentsReducer(Reducer[State | None]):
         self.compact()
         return next(iter(self._states), None)
 
+    def _summarise(self, batch: Batch, order: Ints, counts: Ints) -> Moments:
+        return numpy_moments.summarise(
+            batch, order, counts, pooled_only=self._pooled_only, with_dropped=self._with_dropped
+        )
+
     @cached_property
     def _available(self) -> int:
         """The memory that was free before the state grew large."""
@@ -80,11 +80,17 @@ class MomentsReducer(Reducer[State | None]):
 
     def _require_room(self, groups: int) -> None:
         p, pooled_only = len(self._names), self._pooled_only
-        values = groups * values_per_group(p, pooled_only=pooled_only) + p * p * pooled_only
+        each = values_per_group(p, pooled_only=pooled_only, pairwise=self.pairwise)
+        values = groups * each + p * p * pooled_only
         copies = COPIES + OVERHEAD * groups / max(values, 1)
         if 8 * copies * values > ALWAYS_FITS:
             require_state_memory(
-                groups, p, pooled_only=pooled_only, copies=copies, available=self._available
+                groups,
+                p,
+                pooled_only=pooled_only,
+                pairwise=self.pairwise,
+                copies=copies,
+                available=self._available,
             )
 
     def _add_compiled(self, batch: Batch, groups: int) -> bool:
@@ -105,10 +111,10 @@ class MomentsReducer(Reducer[State | None]):
 
 
 def fill_noise(moments: Moments, epsilon: Floats) -> None:
-    squares = moments.squares()
+    weight, squares = moments.column_weight, moments.squares()
 
     def work(rows: slice) -> None:
-        weight, mean = moments.weight[rows], moments.mean[rows]
-        moments.noise[rows] = rounding_noise(weight, mean, squares[rows], epsilon)
+        mean, own = moments.mean[rows, None], squares[rows, None]
+        moments.noise[rows] = rounding_noise(weight[rows], mean, own, epsilon)[:, 0]
 
     each_block(work, len(moments), moments.p)

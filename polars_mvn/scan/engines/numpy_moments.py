@@ -39,7 +39,7 @@ def summarise(
         moments.weight[groups] = weight = shape[1] if w is None else w.sum(axis=1)
         moments.n[groups] = weight if batch.repeats else shape[1]
         moments.weight_squares[groups] = weight if w is None or batch.repeats else dot(w, w)
-        moments.mean[groups], moments.residual[groups] = _centre(x, low, w)
+        moments.mean[groups], moments.residual[groups] = centre(x, low, w)
         if moments.third is not None:
             scaled = x if w is None else x * w[:, :, None]
             moments.third[groups] = np.einsum("krj,krj,krj->kj", scaled, x, x)
@@ -53,7 +53,7 @@ def summarise(
     return moments
 
 
-def _centre(x: Floats, low: Floats | None, weights: Floats | None) -> tuple[Floats, Floats]:
+def centre(x: Floats, low: Floats | None, weights: Floats | None) -> tuple[Floats, Floats]:
     """Turn groups (k, rows, p) into deviations, and return their two-float means.
 
     One of the group's own rows goes first, which makes a constant column exactly zero and

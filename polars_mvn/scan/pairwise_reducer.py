@@ -1,0 +1,20 @@
+"""The reducer of each group's pairwise moments."""
+
+from polars_mvn.arrays import Ints
+from polars_mvn.core.moments import Moments
+from polars_mvn.scan.batch import Batch
+from polars_mvn.scan.engines import pair_moments
+from polars_mvn.scan.moments_reducer import MomentsReducer
+
+
+class PairwiseReducer(MomentsReducer):
+    """It needs a plan that keeps incomplete rows."""
+
+    pairwise = True
+
+    def _add_compiled(self, batch: Batch, groups: int) -> bool:
+        """Pairs have kernels of their own, which `_summarise` reaches."""
+        return False
+
+    def _summarise(self, batch: Batch, order: Ints, counts: Ints) -> Moments:
+        return pair_moments.summarise(batch, order, counts)
