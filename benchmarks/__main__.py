@@ -20,6 +20,7 @@ SUITES = [
     "calibration_charts",
     "regression",
     "incomplete",
+    "windows",
     "sql",
     "cluster",
     "public_data",

@@ -12,7 +12,7 @@ from polars_mvn.runtime.engine import use_compiled
 lazy from polars_mvn.compiled import two_stacks, window_groups
 
 # What compiled code saves on each value of each window's moments, in nanoseconds.
-SAVED_NANOSECONDS = 60
+SAVED_NANOSECONDS = 120
 # Squared weights below this are near enough to underflow to lose digits, and count as none.
 MIN_WEIGHT_SQUARES = 1e-200
 # Scaling all of a window's weights changes no estimate, so that is done no further than this.
