@@ -11,6 +11,7 @@ from functools import cache, partial
 from itertools import compress
 
 from polars_mvn.errors import InputError
+from polars_mvn.sources.base import reading
 from polars_mvn.sources.files import Files
 from polars_mvn.sources.stores import File, Local, Store, Version
 
@@ -104,7 +105,7 @@ def _is_gone(store: Store, text: str) -> bool:
 def _with_etag(file: File) -> Version:
     if file.version.etag:
         return file.version
-    with file, file.open() as handle:
+    with reading(file.path), file.open() as handle:
         etag = handle.metadata().get("ETag")
     if not etag:
         raise InputError(
