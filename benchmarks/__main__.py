@@ -23,6 +23,7 @@ SUITES = [
     "windows",
     "sql",
     "cluster",
+    "lake",
     "public_data",
     "calibration_covariances",
     "calibration_differences",
