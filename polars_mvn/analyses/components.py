@@ -39,7 +39,8 @@ def pca(
     covariances, p = CovarianceSet.of("pca", state, covariance, within), len(state.columns)
     k = p if components is None else components
     check_components(k, on, p)
-    scatter, finite = covariances.scatter, covariances.finite
+    scatter = covariances.scatter.on_rank(covariances.max_rank)
+    finite = covariances.finite
 
     def work(rows: slice) -> Components:
         return principal_components(scatter.take(rows), on, k).failing(finite[rows])

@@ -43,19 +43,25 @@ def mle(state: State, covariance: Covariance, within: Selection | None) -> pl.Da
         len(state.columns),
     )
     require_memory(8 * len(state) * p * p, "A covariance in every row", "Use pooled_cov and mean.")
-    ids, scatter = covariances.ids, covariances.scatter
-    shared = None if covariances.strata is None else scatter.divided(covariances.divisor(0))
+    ids, even = covariances.ids, moments.evenly_weighted
+    shared = None if covariances.strata is None else covariances.estimator(ddof=0)(slice(None))
     factors = shared and shared.factor()
 
     def work(rows: slice) -> Maximum:
         part = moments.take(rows)
         n = part.n_effective
-        sigma = shared.take(ids[rows]) if shared else part.own_scatter.divided(n)
+        sigma = (
+            shared.take(ids[rows])
+            if shared
+            else part.own_scatter.divided(n).with_rank(part.max_rank)
+        )
         factor = factors.take(ids[rows]) if factors else sigma.factor()
         # At the MLE the squared distances add up to n·p; a group's own scatter says its share.
         value = likelihood.normal_log_likelihood(n, p, factor.log_det, n * p)
         if shared and not part.pooled_only:
             value = likelihood.log_likelihood(part, np.zeros_like(part.mean), factor).log_likelihood
+        elif shared and not even:
+            value = np.full(len(part), np.nan)
         status = np.maximum(factor.status, part.usable(1))
         return Maximum(
             status=status,
@@ -75,8 +81,9 @@ def mle(state: State, covariance: Covariance, within: Selection | None) -> pl.Da
         np.bincount(models, x)[models]
         for x in (np.where(used, found.log_likelihood, 0), used, moments.n_effective)
     )
-    if set(state.windowed) - set(covariances.keys.columns if shared else ()):
-        # Windows share rows, so together they are no model of anything.
+    if not even or set(state.windowed) - set(covariances.keys.columns if shared else ()):
+        # Windows share rows, so together they are no model of anything; and a weighted
+        # log-likelihood is not the probability of any data.
         total = np.full(len(total), np.nan)
     parameters = groups * p + (1 if shared else groups) * p * (p + 1) / 2
     criteria = Criteria(

@@ -36,7 +36,7 @@ def sample(
     columns = Partitioned.of("sample", state, state.columns, (), covariance, within)
 
     def work(rows: slice) -> tuple[Floats, Codes]:
-        scatter = columns.scatter(rows)
+        scatter = columns.estimate(rows)
         return _root(scatter), first_failure(columns.estimated[rows], scatter.usable(1))
 
     roots, status = blockwise(work, len(columns), 4 * p * p)

@@ -73,7 +73,9 @@ class GroupCovariances:
         """(S,), the rows of the smallest group that has any."""
         strata = self.model.strata
         least = np.full(len(strata), np.inf)
-        np.minimum.at(least, strata.ids, np.where(strata.occupied, strata.state.moments.n, np.inf))
+        np.minimum.at(
+            least, strata.ids, np.where(strata.occupied, strata.state.moments.n_effective, np.inf)
+        )
         return least
 
     @cached_property

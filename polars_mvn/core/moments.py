@@ -287,6 +287,11 @@ class Moments:
 
         return blockwise(work, len(self), self.p * image.p)
 
+    @property
+    def own_squares(self) -> Floats:
+        """(G, p), `squares` on the scale of `own_scatter`."""
+        return self.squares() / self.weight_unit[:, None]
+
     def squares(self, rows: slice = slice(None)) -> Floats:
         """(G, p), the scatter's diagonal. A pooled one is shared out by weight."""
         if not self.pooled_only:

@@ -62,6 +62,15 @@ class Scatter:
         """For an estimate, whose inverse needs only that `rank` (G,) and no distribution."""
         return Scatter(self.matrix, self.noise, np.where(self.dof > 0, np.fmax(self.dof, rank), 0))
 
+    def on_rank(self, rank: Array) -> Scatter:
+        """As `with_rank`, rescaled so that each matrix over its `dof` is the same covariance."""
+        ranked = self.with_rank(rank)
+        if np.array_equal(ranked.dof, self.dof):
+            return self
+        return ranked.divided(
+            np.divide(self.dof, ranked.dof, out=np.ones(len(rank)), where=self.dof > 0)
+        )
+
     def usable(self, needed: int) -> Codes:
         """Whether each matrix is finite and has `needed` degrees of freedom."""
         broken = ~np.isfinite(diagonal(self.matrix)).all(axis=1) & (self.dof > 0)

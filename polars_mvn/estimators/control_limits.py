@@ -155,8 +155,10 @@ def _empirical(normal: Normal, alpha: float, rows: RowKind, source: Data | None)
     above = np.floor(np.round(alpha * (n + 1), 9)).astype(np.int64)
     upper = histogram.at_rank(np.maximum(n + 1 - above, 1))
     if rows == "new" and state.notes.estimator == "sample":
+        # A row's pull on the fit grows with its weight, and on average is that of one row in n.
+        dof = np.bincount(normal.covariances, state.moments.max_rank)[normal.covariances]
         with np.errstate(all="ignore"):
-            left_out = outliers.left_out_distance(upper, n, normal.dof)
+            left_out = outliers.left_out_distance(upper, n, dof)
         upper = np.where(_were_fitted(normal, histogram), left_out, upper)
     status = np.maximum(
         flag(above < 1, Status.TOO_FEW_ROWS), flag(np.isinf(upper), Status.NON_FINITE)
@@ -168,9 +170,13 @@ def _empirical(normal: Normal, alpha: float, rows: RowKind, source: Data | None)
 
 
 def _were_fitted(normal: Normal, histogram: Histogram) -> Bools:
-    """(G,), whether the distances are those of the very rows in the fit."""
+    """(G,), whether the distances are those of the very rows in the fit.
+
+    Under uneven weights their total tells nothing, and the right count has to do.
+    """
     totals = np.bincount(normal.covariances[histogram.groups], histogram.sums, len(normal.state))
     adds_up = np.isclose(totals[normal.covariances], normal.p * normal.dof, SAME_TOTAL, 0)
+    adds_up |= not normal.state.moments.evenly_weighted
     return np.asarray(adds_up & (histogram.n(len(normal.state)) == normal.state.moments.n))
 
 

@@ -183,7 +183,7 @@ def _separate(a: Moments, b: Moments, gap: Difference) -> HotellingTest:
     first = factor.sandwich(gap.shares[0].matrix)
     variance = total_variance(first) / gap.shares[0].dof
     variance += total_variance(np.eye(p) - first) / gap.shares[1].dof
-    small = too_small(np.minimum(a.n, b.n), _nominal_dof(a, b), a.p)
+    small = too_small(np.minimum(a.n_effective, b.n_effective), _nominal_dof(a, b), a.p)
     status = np.maximum(np.maximum(a.usable(1), b.usable(1)), small)
     d2 = t2 * (1 / a.n_effective + 1 / b.n_effective)
     status = first_failure(status, gap.status, factor.status)
@@ -199,7 +199,7 @@ def _evidence(
     ratio = congruent(pooled.whitener[:, z:, z:], gap.shares[0].matrix + gap.shares[1].matrix)
     ratio *= ((common.dof - z) / scale)[:, None, None]
     skewed, one = too_skewed(a, b)[:, z:].any(axis=1), np.ones(1)
-    skewed |= hides_skewness(common, z, np.minimum(a.n, b.n))
+    skewed |= hides_skewness(common, z, np.minimum(a.n_effective, b.n_effective))
     return Evidence.of(Ratios.of(ratio), one, Dofs(one, error_dof), _nominal_dof(a, b), skewed)
 
 

@@ -76,7 +76,7 @@ class Support(NamedTuple):
 
     @classmethod
     def of(cls, moments: Moments, top: Ints, bottom: Ints) -> Support:
-        squares, n = moments.squares(), moments.n_effective[:, None]
+        squares, n = moments.own_squares, moments.n_effective[:, None]
         with np.errstate(all="ignore"):
             main = np.maximum(*_contributions(moments, top, bottom))
             variance = squares[:, bottom] / moments.dof[:, None] * (n - 1) / n
@@ -89,6 +89,6 @@ class Support(NamedTuple):
 
 
 def _contributions(moments: Moments, top: Ints, bottom: Ints) -> tuple[Floats, Floats]:
-    squares, base = moments.squares(), moments.mean[:, bottom]
+    squares, base = moments.own_squares, moments.mean[:, bottom]
     ratio = moments.mean[:, top] / base
     return squares[:, top] / base**2, squares[:, bottom] * (ratio / base) ** 2

@@ -170,7 +170,9 @@ def _missed_the_tail(
     def larger(of_a: Floats, of_b: Floats) -> Floats:
         return np.where(a_leads, of_a, of_b)
 
-    main_a, main_b = (side.squares for side in support) if support else (a.squares(), b.squares())
+    main_a, main_b = (
+        (side.squares for side in support) if support else (a.own_squares, b.own_squares)
+    )
     main = larger(main_a / a.dof[:, None], main_b / b.dof[:, None])
     own_a, own_b = (diagonal(share.matrix) for share in gap.shares)
     own_a, own_b = own_a * n_a[:, None], own_b * n_b[:, None]

@@ -169,7 +169,7 @@ class Estimates(Grouped):
         "separate" gives A / n, which exists only if A is positive definite. "pooled" gives the
         common W / n, and each group's part of the log-likelihood (in a `pooled_only` fit, a part
         in proportion to its rows). `aic` and `bic` are the whole model's, and null if a group
-        with rows has no MLE.
+        with rows has no MLE, or under uneven `weights`.
 
         >>> round(by_species.mle("pooled")["log_likelihood"].sum(), 3)
         -98.412
@@ -179,7 +179,8 @@ class Estimates(Grouped):
     def log_likelihood(self, mean: Vector, cov: ArrayLike) -> pl.DataFrame:
         """Each group's log-likelihood at `mean` (p,) and a positive definite `cov` (p, p).
 
-        Constants are kept. Either argument may have a leading group axis.
+        Constants are kept, and `weights` are scaled to add up to `n_effective`. Either argument
+        may have a leading group axis.
 
         >>> fit = by_species
         >>> round(fit.log_likelihood(fit.mean, fit.pooled_cov(ddof=0))["log_likelihood"].sum(), 3)

@@ -22,6 +22,7 @@ class Relations(Grouped):
         level: float = 0.95,
         errors: Errors = "classical",
         source: Data | None = None,
+        weights: str | pl.Expr | None = None,
         fweights: str | pl.Expr | None = None,
         within: Selection | None = None,
     ) -> pl.DataFrame:
@@ -38,7 +39,8 @@ class Relations(Grouped):
             level: the coverage of `lower` to `upper`.
             errors: "classical" assumes one residual variance. "hc1" does not, and reads `source`.
             source: the rows that were fitted, with all the fit's columns and keys.
-            fweights: the weights of those rows, if the fit was made with `fweights`.
+            weights: the weights of those rows, if the fit was made with `weights`.
+            fweights: likewise, if it was made with `fweights`.
             within: the keys that are not pooled over.
 
         >>> table = by_species.regress("sepal_length", ["sepal_width", "petal_length"])
@@ -46,7 +48,7 @@ class Relations(Grouped):
         [('intercept', 2.3037, 0.3853), ('sepal_width', 0.6674, 0.0904)]
         """
         model = Regression.of(self._state, y, x, covariance, within, level)
-        return model.frame(coefficients(model, errors, source, fweights), errors)
+        return model.frame(coefficients(model, errors, source, weights, fweights), errors)
 
     def corr_test(
         self,

@@ -69,8 +69,8 @@ class Scoring(Grouped):
     ) -> pl.Expr:
         """The likeliest group's key, or a struct of its keys: LDA if "pooled", QDA if "separate".
 
-        `priors` default to the groups' shares of the rows. They may be "equal", a mapping by group,
-        or a sequence in the order of `groups`, and are scaled to add up to 1.
+        `priors` default to the groups' shares of the rows, or of the weights. They may be "equal",
+        a mapping by group, or a sequence in the order of `groups`, and are scaled to add up to 1.
 
         >>> iris.filter(by_species.predict() != pl.col("species")).height
         3

@@ -24,6 +24,7 @@ class CoefficientPlots(Plotter):
         level: float = 0.95,
         errors: Errors = "classical",
         source: Data | None = None,
+        weights: str | pl.Expr | None = None,
         fweights: str | pl.Expr | None = None,
         within: Selection | None = None,
     ) -> Chart:
@@ -39,7 +40,7 @@ class CoefficientPlots(Plotter):
             for term in model.terms
         ]
         require_few(len(model.columns) * len(panels))
-        found = coefficients(model, errors, source, fweights)
+        found = coefficients(model, errors, source, weights, fweights)
         status = np.array(STATUS_NAMES)[found.columns()["status"].ravel()]
         data = pl.DataFrame(
             {

@@ -69,7 +69,7 @@ class DeviationSums(Reducer[Floats]):
     def __init__(self, state: State, size: int) -> None:
         self._state, self._lookup, self._lock = state, Lookup(state.keys), Lock()
         self._sums = np.zeros((len(state), size))
-        self._check = np.zeros((len(state), 1 + 2 * len(state.columns)))
+        self._check = np.zeros((len(state), 2 + 2 * len(state.columns)))
 
     @abstractmethod
     def sums(self, groups: Ints, values: Floats, weights: Floats | None) -> Floats:
@@ -86,7 +86,8 @@ class DeviationSums(Reducer[Floats]):
             w = (np.ones(shape) if weights is None else weights)[:, None]
             weighted = values if weights is None else values * weights[:, :, None]
             squares = np.einsum("krj,krj->kj", weighted, values)
-            check = np.concatenate([w.sum(axis=2), (w @ values)[:, 0], squares], axis=1)
+            totals = w.sum(axis=2), w.sum(axis=2) if batch.repeats else np.vecdot(w, w)
+            check = np.concatenate([*totals, (w @ values)[:, 0], squares], axis=1)
             sums = self.sums(groups, values, weights)
             with self._lock:
                 self._sums[groups] += sums
@@ -98,13 +99,19 @@ class DeviationSums(Reducer[Floats]):
 
     def finish(self) -> Floats:
         moments, p = self._state.moments, len(self._state.columns)
-        weight, first, squares = np.split(self._check, [1, 1 + p], axis=1)
+        weight, weight_squares, first, squares = np.split(self._check, [1, 2, 2 + p], axis=1)
         expected = moments.squares()
         with np.errstate(all="ignore"):
             slack = SAME_ROWS * expected + moments.noise
             differs = np.abs(squares - expected) * (not moments.pooled_only) > slack
             differs |= first**2 > SAME_ROWS * slack * weight
-            differs |= ~np.isclose(weight, moments.weight[:, None], rtol=SAME_ROWS / 1e3, atol=0)
+            # Counts are exact, and sums of real weights are rounded.
+            share = SAME_ROWS if moments.weighted else SAME_ROWS / 1e3
+            for found, fitted in (
+                (weight, moments.weight),
+                (weight_squares, moments.weight_squares),
+            ):
+                differs |= ~np.isclose(found, fitted[:, None], rtol=share, atol=0)
         if (changed := differs.any(axis=1)).any():
             group = int(changed.argmax())
             raise ReadError(
@@ -120,7 +127,8 @@ class DeviationSums(Reducer[Floats]):
         moments = self._state.moments
         found, fitted = self._check[group, 0], moments.weight[group]
         if found == fitted:
-            return ""
+            same = np.isclose(self._check[group, 1], moments.weight_squares[group], SAME_ROWS, 0)
+            return "" if same else ". Their weights differ, or weights= stands for fweights="
         if moments.weighted:
             return f". Its weights add up to {found:.12g}, and the fit's to {fitted:.12g}"
         counts = f". It has {found:,.0f} complete rows, and the fit has {fitted:,.0f}"

@@ -176,7 +176,7 @@ def _priors(state: State, priors: Priors) -> Floats:
     """(G,), up to a factor."""
     n = state.moments.n
     if priors is None or (isinstance(priors, str) and priors == "equal"):
-        return n.astype(float) if priors is None else (n > 0).astype(float)
+        return state.moments.weight.copy() if priors is None else (n > 0).astype(float)
     if isinstance(priors, Mapping):
         weights = np.where(n > 0, -1.0, 0.0)
         for group, weight in zip(

@@ -79,7 +79,7 @@ def _axes(columns: Partitioned, on: Basis, k: int, count: int) -> Axes:
     """`count` components of each covariance that has rows enough for the first k."""
 
     def work(rows: slice) -> Axes:
-        scatter = columns.scatter(rows)
+        scatter = columns.estimate(rows)
         found, variance = principal_components(scatter, on, count), diagonal(scatter.matrix)
         scale = np.sqrt(scatter.dof[:, None] / variance) if on == "corr" else np.ones_like(variance)
         status = first_failure(columns.estimated[rows], np.maximum(found.status, scatter.usable(k)))

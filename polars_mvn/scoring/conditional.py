@@ -37,7 +37,7 @@ def conditioned(what: str, columns: Partitioned) -> Conditional:
     q = len(columns.first)
 
     def work(rows: slice) -> Conditional:
-        scatter = columns.scatter(rows)
+        scatter = columns.estimate(rows)
         factor = scatter.block(slice(q)).factor()
         slopes, left = partialled(scatter, factor.whitener)
         status = np.maximum(factor.status, non_finite(diagonal(scatter.matrix)))

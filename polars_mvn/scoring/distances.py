@@ -108,6 +108,12 @@ def require_kind(state: State, rows: RowKind) -> None:
 def calibrated(normal: Normal, rows: RowKind) -> Normal:
     """`normal`, with a status for groups too small to give such `rows` a distribution."""
     check_choice("rows", rows, RowKind)
+    if rows == "fitted" and not normal.state.moments.evenly_weighted:
+        raise InputError(
+            "Under weights, how far a fitted row can lie depends on its own weight, so there is no "
+            "exact distribution for rows='fitted'. Pass rows='new', which errs towards fewer "
+            "alarms, or take a control limit from the rows themselves with source=."
+        )
     status = np.maximum(
         normal.status,
         outliers.has_distribution(normal.p, normal.state.moments.n_effective, normal.dof, rows),

@@ -62,6 +62,16 @@ class CovarianceSet:
     def scatter(self) -> Scatter:
         return self.state.moments.own_scatter if self.strata is None else self.strata.common.scatter
 
+    @cached_property
+    def max_rank(self) -> Floats:
+        return self.sum(self.state.moments.max_rank)
+
+    @property
+    def weight_unit(self) -> Floats:
+        """(G,), the weight that counts as one row in each group's part of `scatter`."""
+        unit = self.state.moments.weight_unit
+        return unit if self.strata is None else unit / self.strata.common.scale
+
     @property
     def finite(self) -> Codes:
         return self.state.moments.usable(0) if self.strata is None else self.strata.finite
@@ -80,8 +90,7 @@ class CovarianceSet:
 
     def estimator(self, ddof: int, shrinkage: ShrinkageLike = None) -> Callable[[Rows], Scatter]:
         """A function that gives some of the covariance estimates, so that blocks can take turns."""
-        scatter, divisor = self.scatter, self.divisor(ddof)
-        rank = self.sum(self.state.moments.max_rank)
+        scatter, divisor, rank = self.scatter, self.divisor(ddof), self.max_rank
         shrinker = Shrinker.of(shrinkage, self.keys, (scatter.dof > 0) & (self.finite == Status.OK))
 
         def estimate(rows: Rows) -> Scatter:

@@ -55,6 +55,10 @@ class Partitioned:
         flat = whole.matrix.reshape(len(whole.dof), -1)
         return Scatter(flat.take(at[:, None] * whole.p + at, 1), whole.noise[:, at], whole.dof)
 
+    def estimate(self, rows: slice) -> Scatter:
+        """As `scatter`, for a use that needs rows enough for the rank, and no distribution."""
+        return self.scatter(rows).on_rank(self.covariances.max_rank[rows])
+
     def by_group(self, values: Floats) -> Floats:
         """Each group's entry of `values`, or the single entry that all groups share."""
         shared = self.covariances.strata is not None and len(self) > 1

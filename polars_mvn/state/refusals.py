@@ -88,6 +88,14 @@ def _too_few(state: State, groups: Ints, label: str) -> str:
     n, p = state.moments.n[groups], state.moments.p
     sizes = ", ".join(map(str, n[:12])) + ", ..." * (len(n) > 12)
     found = f"too few rows in {label}, with n = {sizes or 0} for p = {p} columns."
+    if not state.moments.evenly_weighted and len(n):
+        effective = state.moments.n_effective[groups]
+        if (least := effective.min()) <= p + 1 < n.min():
+            return (
+                f"{found} The weights leave n_effective = {least:.3g} in "
+                f"{state.label(groups[effective.argmin()])}. Use more even weights, or fewer "
+                "columns."
+            )
     if len(n) > 1 and n.min() <= p:
         return f"{found} The smallest is {state.label(groups[n.argmin()])}."
     if len(n) == 1 and n[0] > p + 1:
