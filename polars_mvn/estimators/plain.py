@@ -10,6 +10,7 @@ from polars_mvn.scan.engines.choice import preload
 from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.plan import Plan
 from polars_mvn.scan.reducer import Scan
+from polars_mvn.scan.weights import require_weight
 from polars_mvn.state.counters import noting_counters, without_counters
 from polars_mvn.state.state import State
 
@@ -36,6 +37,8 @@ def reducer(plan: Plan) -> partial[MomentsReducer]:
 def finish(scan: Scan, state: State) -> State:
     """Note and check what shows only in the `state` of all the scan's rows."""
     plan = scan.plan
+    if plan.weight:
+        require_weight(state, plan.weight.name)
     mark_constant_elements(state, plan.measured)
     state = noting_counters(plan.noted(state))
     if plan.missing != "auto":

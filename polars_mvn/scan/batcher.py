@@ -16,8 +16,8 @@ from polars_mvn.scan.key_dtypes import KeyDtypes
 from polars_mvn.scan.numbers import Numbers, epsilon, screened, to_numbers
 from polars_mvn.scan.plan import Column, Plan, element_count, require_numeric
 from polars_mvn.scan.text_columns import undecided
+from polars_mvn.scan.weights import read_weights
 from polars_mvn.sources.base import Chunk
-from polars_mvn.state.combine import require_countable
 from polars_mvn.state.keys import unnamed
 from polars_mvn.state.selection import element_name, require_distinct
 
@@ -99,9 +99,12 @@ class Batcher:
 
     def _batch(self, chunk: Chunk) -> Batch:
         weights, lacking = None, {}
-        if self.plan.weight:
-            weights, lacking[self.plan.weight.name] = _weights(chunk, self.plan.weight)
-            if not weights.all():
+        if weight := self.plan.weight:
+            given = _numbers(chunk, weight, 1, [])
+            weights, lacking[weight.name], zeros = read_weights(
+                given, weight.name, repeats=self.plan.repeats
+            )
+            if zeros:
                 # A row of weight zero stands for no row at all.
                 return self._batch(chunk.take(np.flatnonzero(weights)))
         columns = []
@@ -119,6 +122,7 @@ class Batcher:
             incomplete,
             weights,
             self._screen,
+            repeats=self.plan.repeats,
             names=self.columns,
             epsilon=self.epsilon,
         )
@@ -183,18 +187,3 @@ def _key(chunk: Chunk, key: Column, dtypes: KeyDtypes) -> Key:
     else:
         series, codes = unnamed(chunk.frame, key.slot), None
     return Key(key.name, dtypes.conformed(series, chunk.origin), codes)
-
-
-def _weights(chunk: Chunk, column: Column) -> tuple[Floats, Bools | None]:
-    """The weights, with 1 for a missing one, and which are missing."""
-    numbers = screened(_numbers(chunk, column, 1, []))
-    weights, missing = numbers.values[:, 0].astype(float), None
-    if numbers.missing is not None:
-        weights[missing := numbers.missing[:, 0]] = 1
-    if (wrong := (weights < 0) | (weights != np.floor(weights)) | np.isinf(weights)).any():
-        raise InputError(
-            f"fweights count repeated rows, so {column.name!r} must hold whole numbers that are "
-            f"not negative; found {weights[wrong][0]:g}."
-        )
-    require_countable(weights.sum())
-    return weights, missing
