@@ -153,7 +153,7 @@ class Batcher:
                 f"There is a null or NaN in {listing(found)}, and missing='raise'. Fill it, pass "
                 "missing='drop', or use fit_em."
             )
-        self.count_missing(found, weights, keys)
+        self.count_missing(found, weights if self.plan.repeats else None, keys)
         return either(found.values())
 
     def count_missing(
