@@ -37,6 +37,7 @@ def fit(
     *,
     group_by: Selection | None = None,
     missing: Missing = "auto",
+    weights: str | pl.Expr | None = None,
     fweights: str | pl.Expr | None = None,
     pooled_only: bool = False,
     progress: bool | None = None,
@@ -53,6 +54,8 @@ def fit(
         group_by: the keys, given as `columns` is.
         missing: for a row with a null or NaN measurement. "auto" drops it, and refuses if that
             moves a mean by over 0.25 standard deviations; "drop" does not check; or "raise".
+        weights: how much each row matters, as in `np.cov(aweights=)`; numbers that are not
+            negative. `n` still counts rows, and tests use `n_effective`.
         fweights: how many times each row counts; whole numbers.
         pooled_only: keep the groups' means and only the sum of their scatter matrices.
         progress: by default a bar appears in a terminal or notebook once a run is long.
@@ -66,7 +69,12 @@ def fit(
            [6.588, 5.552]])
     """
     planner = partial(
-        Plan.of, columns=columns, group_by=group_by, fweights=fweights, missing=missing
+        Plan.of,
+        columns=columns,
+        group_by=group_by,
+        weights=weights,
+        fweights=fweights,
+        missing=missing,
     )
     if cache is not None:
         return Fit(

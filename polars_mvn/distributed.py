@@ -28,6 +28,7 @@ def fit(
     *,
     group_by: Selection | None = None,
     missing: Missing = "auto",
+    weights: str | pl.Expr | None = None,
     fweights: str | pl.Expr | None = None,
     pooled_only: bool = False,
     progress: bool | None = None,
@@ -42,7 +43,12 @@ def fit(
     The `cache` folder is on this machine, and workers need not see it.
     """
     planner = partial(
-        Plan.of, columns=columns, group_by=group_by, fweights=fweights, missing=missing
+        Plan.of,
+        columns=columns,
+        group_by=group_by,
+        weights=weights,
+        fweights=fweights,
+        missing=missing,
     )
     if cache is not None:
         client = client_or_current(client)
