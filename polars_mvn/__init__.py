@@ -4,7 +4,16 @@ Importing this package adds `.mvn` to Polars frames.
 """
 
 from polars_mvn import namespace as _namespace  # noqa: F401
-from polars_mvn.api import fit, fit_em, fit_pairwise, from_moments, from_stats, load, normality
+from polars_mvn.api import (
+    fit,
+    fit_em,
+    fit_pairwise,
+    fit_robust,
+    from_moments,
+    from_stats,
+    load,
+    normality,
+)
 from polars_mvn.errors import (
     BiasedByMissingError,
     DroppedRowsWarning,
@@ -25,6 +34,7 @@ from polars_mvn.errors import (
 from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
 from polars_mvn.model.pairwise import PairwiseFit
+from polars_mvn.model.robust import RobustFit
 from polars_mvn.state.shrinkage import Shrinkage
 lazy from polars_mvn import distributed, expr, sql
 
@@ -44,6 +54,7 @@ __all__ = [
     "NotFoundError",
     "PairwiseFit",
     "ReadError",
+    "RobustFit",
     "Shrinkage",
     "SingularError",
     "TooFewRowsError",
@@ -53,6 +64,7 @@ __all__ = [
     "fit",
     "fit_em",
     "fit_pairwise",
+    "fit_robust",
     "from_moments",
     "from_stats",
     "load",

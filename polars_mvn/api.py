@@ -15,6 +15,7 @@ from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
 from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.model.pairwise import PairwiseFit
+from polars_mvn.model.robust import RobustFit
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.scan.stream import ThreadScan
 from polars_mvn.sources.opening import Data, open_source
@@ -27,7 +28,12 @@ from polars_mvn.state.storage import PathLike
 lazy from polars_mvn.estimators import cached
 
 # The class that holds each estimator's results.
-KINDS: dict[str, Callable[[State], object]] = {"sample": Fit, "em": EmFit, "pairwise": PairwiseFit}
+KINDS: dict[str, Callable[[State], object]] = {
+    "sample": Fit,
+    "em": EmFit,
+    "mcd": RobustFit,
+    "pairwise": PairwiseFit,
+}
 
 
 @carrying_fit
@@ -129,6 +135,32 @@ def fit_pairwise(
     opened = open_source(source, storage_options)
     plan = Plan.of(opened, columns, group_by, fweights, keep_incomplete=True)
     return PairwiseFit(pairwise.fit_pairwise(ThreadScan(opened, plan, progress)))
+
+
+def fit_robust(
+    source: Data,
+    columns: Selection | None = None,
+    *,
+    group_by: Selection | None = None,
+    missing: Missing = "auto",
+    fweights: str | pl.Expr | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    storage_options: StorageOptions | None = None,
+) -> RobustFit:
+    """Each group's mean and covariance without its outliers, which may be nearly half of its rows.
+
+    This is the reweighted minimum covariance determinant, for at most 100 columns. Arguments are as
+    in `fit`, but `source` is read up to three times, or more for huge groups, so it cannot be a
+    stream. The same rows and `seed` give the same answer, in whatever order they come.
+
+    >>> typo = pl.concat([iris, iris.head(1).with_columns(sepal_length=510.0)])
+    >>> mvn.fit_robust(typo, ["sepal_length", "sepal_width"], group_by="species").mean[0].round(1)
+    array([5. , 3.4])
+    """
+    opened = open_source(source, storage_options)
+    plan = Plan.of(opened, columns, group_by, fweights, missing)
+    return RobustFit._of(ThreadScan(opened, plan, progress), seed)
 
 
 @carrying_fit

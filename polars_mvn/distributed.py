@@ -12,13 +12,14 @@ from polars_mvn.model.em import EmFit
 from polars_mvn.model.fit import Fit
 from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.model.pairwise import PairwiseFit
+from polars_mvn.model.robust import RobustFit
 from polars_mvn.scan.cluster import DaskScan, client_or_current
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.sources.stores import StorageOptions
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.storage import PathLike
 
-__all__ = ["fit", "fit_em", "fit_pairwise", "normality"]
+__all__ = ["fit", "fit_em", "fit_pairwise", "fit_robust", "normality"]
 
 
 @carrying_fit
@@ -104,6 +105,25 @@ def fit_pairwise(
     return PairwiseFit(
         pairwise.fit_pairwise(DaskScan(source, planner, progress, client, storage_options))
     )
+
+
+def fit_robust(
+    source: Any,
+    columns: Selection | None = None,
+    *,
+    group_by: Selection | None = None,
+    missing: Missing = "auto",
+    fweights: str | pl.Expr | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    storage_options: StorageOptions | None = None,
+    client: Any = None,
+) -> RobustFit:
+    """`mvn.fit_robust`, for the sources of `mvn.distributed.fit`. This process holds the sample."""
+    planner = partial(
+        Plan.of, columns=columns, group_by=group_by, fweights=fweights, missing=missing
+    )
+    return RobustFit._of(DaskScan(source, planner, progress, client, storage_options), seed)
 
 
 @carrying_fit

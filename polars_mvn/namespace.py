@@ -29,6 +29,7 @@ class Namespace:
     fit = _forward(api.fit)
     fit_em = _forward(api.fit_em)
     fit_pairwise = _forward(api.fit_pairwise)
+    fit_robust = _forward(api.fit_robust)
     normality = _forward(api.normality)
 
     def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:

@@ -17,6 +17,7 @@ from polars_mvn.errors import (
     check_probability,
     listing,
 )
+from polars_mvn.formulas.outliers import wishart_dof
 from polars_mvn.formulas.subgroups import SubgroupTest, subgroup_test
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.frames import Field, null_where, result_frame, struct_of, text
@@ -127,7 +128,7 @@ def _test(
         pooled, whole = baseline.pooled, merge_by(baseline.state.moments, baseline.ids)
         factor = pooled.divided(pooled.dof).factor()
     require_stratum(WHAT, baseline, np.maximum(factor.status, baseline.finite))
-    wishart = baseline.state.notes.estimator == "sample"
+    nu = wishart_dof(baseline.state.notes.estimator, pooled.dof, pooled.p)
 
     def work(rows: slice) -> SubgroupTest:
         # With one baseline for all, its matrices broadcast.
@@ -136,7 +137,7 @@ def _test(
             state.moments.take(rows),
             whole.take(at),
             factor.take(at),
-            pooled.dof[at] if wishart else None,
+            None if nu is None else nu[at],
             alpha,
             included=included,
         )

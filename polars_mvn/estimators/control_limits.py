@@ -72,10 +72,13 @@ def row_limits(
     """Limits for the squared distance. `option` is the caller's name for `source`."""
     check_probability("alpha", alpha)
     require_kind(state, rows)
-    method = _settled(state, method, source, option)
+    automatic, method = method == "auto", _settled(state, method, source, option)
     normal = Normal.of("control limits", state, covariance)
     if method == "empirical":
         return _empirical(normal, alpha, rows, source)
+    nu = outliers.wishart_dof(state.notes.estimator, normal.dof, normal.p)
+    if automatic and method == "chi2" and rows == "new" and nu is not None:
+        return replace(_exact(replace(normal, dof=nu), alpha, rows), method="f")
     return _chi2(normal, alpha) if method == "chi2" else _exact(normal, alpha, rows)
 
 
@@ -92,7 +95,7 @@ def mewma_limits(
     alpha = float(outliers.t2_tail(np.array(known), normal.p, None)["p_value"])
     if method == "known":
         return replace(_chi2(normal, alpha), method=method)
-    nu = normal.dof if state.notes.estimator == "sample" else None
+    nu = outliers.wishart_dof(state.notes.estimator, normal.dof, normal.p)
     with np.errstate(all="ignore"):
         inflation = mewma.inflation(float(smoothing), state.moments.n_effective)
         upper = inflation * outliers.t2_limit(alpha, normal.p, nu)

@@ -2,7 +2,7 @@
 
 A new row is independent of both, and its distance follows a scaled F. A fitted row pulls both
 towards itself, and its distance follows a scaled beta. Where ν is None, S is taken for the true
-covariance, which is all that can be done for an estimate that is not Wishart.
+covariance, which is all that can be done for an estimate that is not near Wishart.
 """
 
 from dataclasses import dataclass
@@ -19,11 +19,21 @@ from polars_mvn.core.tails import Tail, chi2_tail, f_critical, f_tail
 from polars_mvn.formulas.hotelling import t2_critical, t2_to_f
 
 type RowKind = Literal["new", "fitted"]
+# The share of its spare degrees of freedom that a robust covariance is worth. By simulation, it
+# gives new rows about their nominal alarm rates.
+ROBUST_EFFICIENCY = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
 class ControlLimit(Result):
     upper: Floats
+
+
+def wishart_dof(estimator: str, dof: Array, p: int) -> Array | None:
+    """ν, for a covariance on `dof` degrees. A robust one is treated as a smaller sample's."""
+    if estimator == "mcd":
+        return p + ROBUST_EFFICIENCY * (dof - 1 - p)
+    return dof if estimator == "sample" else None
 
 
 def t2_tail(t2: Floats, p: int, nu: Array | None) -> Tail:
