@@ -43,6 +43,10 @@ def reference():
         "Fit": [inspect.getdoc(mvn.Fit).split("\n\n>>>")[0] + "\n", *members("Fit.", mvn.Fit)],
         "Plots": members("Fit.plot.", Plots),
         "EmFit": [inspect.getdoc(mvn.EmFit) + "\n", *members("EmFit.", mvn.EmFit)],
+        "PairwiseFit": [
+            inspect.getdoc(mvn.PairwiseFit).split("\n\n>>>")[0] + "\n",
+            *members("PairwiseFit.", mvn.PairwiseFit),
+        ],
         "Expressions": functions("mvn.expr.", mvn.expr),
         "DuckDB": functions("mvn.sql.", mvn.sql),
         "Dask": functions("mvn.distributed.", mvn.distributed),

@@ -317,8 +317,12 @@ def degrees_of_freedom(weight: Floats, weight_squares: Floats) -> Floats:
 
 
 def rounding_noise(weight: Array, mean: Floats, squares: Array, epsilon: Floats) -> Floats:
-    """Σ w·(x·ε/2)² for each group and column, where ε (p,) is that of the source's dtype."""
-    return weight[:, None] * (epsilon / 2 * mean) ** 2 + (epsilon / 2) ** 2 * squares
+    """Σ w·(x·ε/2)² for each group and column, where ε (p,) is that of the source's dtype.
+
+    `weight` is (G,), or has an axis for the columns too.
+    """
+    weight = weight[:, None] if weight.ndim == 1 else weight
+    return weight * (epsilon / 2 * mean) ** 2 + (epsilon / 2) ** 2 * squares
 
 
 def _ratio(top: Floats, bottom: Floats, *, empty: float) -> Floats:

@@ -36,7 +36,7 @@ def report_dropped(scan: Scan, kept: int, dropped: int) -> None:
     worst = [f"{name!r} in {count:,}" for name, count in scan.missing.most_common(12)]
     advice = (
         f"null or NaN values are in {', '.join(worst)} of them. Leave sparse columns out "
-        "with columns=, or keep incomplete rows with fit_em."
+        "with columns=, or keep incomplete rows with fit_pairwise or fit_em."
     )
     if not kept:
         raise TooFewRowsError(f"Every row is incomplete, so none of {dropped:,} is left: {advice}")

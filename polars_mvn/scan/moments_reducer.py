@@ -9,7 +9,7 @@ from polars_mvn.arrays import Floats, Ints
 from polars_mvn.core.moments import Moments, rounding_noise, values_per_group
 from polars_mvn.runtime.blocks import each_block
 from polars_mvn.runtime.memory import ALWAYS_FITS, available_memory
-from polars_mvn.runtime.threads import Lock
+from polars_mvn.runtime.threads import Lock, thread_count
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.engines import choice, numpy_moments
 from polars_mvn.scan.reducer import Reducer
@@ -19,8 +19,6 @@ from polars_mvn.state.state import State
 lazy from polars_mvn.scan.engines.compiled_moments import CompiledMoments
 lazy from polars_mvn.scan.engines.group_ids import UnsuitedKeysError
 
-# At its peak a scan holds its partial sums, and rows that wait for them, beside the result.
-COPIES = 3
 # The values that each group takes besides, for its key and for padding narrow rows.
 OVERHEAD = 80
 
@@ -30,6 +28,8 @@ class MomentsReducer(Reducer[State | None]):
 
     threads = "shared"
     pairwise: ClassVar[bool] = False
+    # At its peak a scan holds its partial sums, and rows that wait for them, beside the result.
+    copies: ClassVar[int] = 3
 
     def __init__(self, *, pooled_only: bool = False, with_dropped: bool = False) -> None:
         self._pooled_only, self._with_dropped = pooled_only, with_dropped
@@ -82,7 +82,8 @@ class MomentsReducer(Reducer[State | None]):
         p, pooled_only = len(self._names), self._pooled_only
         each = values_per_group(p, pooled_only=pooled_only, pairwise=self.pairwise)
         values = groups * each + p * p * pooled_only
-        copies = COPIES + OVERHEAD * groups / max(values, 1)
+        working = self.working_bytes(p) / 8 * thread_count()
+        copies = self.copies + (OVERHEAD * groups + working) / max(values, 1)
         if 8 * copies * values > ALWAYS_FITS:
             require_state_memory(
                 groups,
@@ -114,7 +115,7 @@ def fill_noise(moments: Moments, epsilon: Floats) -> None:
     weight, squares = moments.column_weight, moments.squares()
 
     def work(rows: slice) -> None:
-        mean, own = moments.mean[rows, None], squares[rows, None]
-        moments.noise[rows] = rounding_noise(weight[rows], mean, own, epsilon)[:, 0]
+        mean = moments.mean[rows]
+        moments.noise[rows] = rounding_noise(weight[rows], mean, squares[rows], epsilon)
 
     each_block(work, len(moments), moments.p)

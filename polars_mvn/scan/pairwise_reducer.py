@@ -6,11 +6,17 @@ from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.engines import pair_moments
 from polars_mvn.scan.moments_reducer import MomentsReducer
 
+# Summing one group makes about this many p × p arrays, besides those of its moments.
+WORKING_MATRICES = 15
+
 
 class PairwiseReducer(MomentsReducer):
     """It needs a plan that keeps incomplete rows."""
 
-    pairwise = True
+    pairwise, copies = True, 5
+
+    def working_bytes(self, p: int) -> float:
+        return 8 * WORKING_MATRICES * p * p
 
     def _add_compiled(self, batch: Batch, groups: int) -> bool:
         """Pairs have kernels of their own, which `_summarise` reaches."""

@@ -33,6 +33,10 @@ class Reducer[Outcome](ABC):
     def finish(self) -> Outcome:
         """The answer for all rows seen, which may be none."""
 
+    def working_bytes(self, p: int) -> float:
+        """What one call of `add` needs for p columns, besides copies of its batch."""
+        return 0
+
     def compact(self) -> None:  # noqa: B027
         """Give up working space. It is called before the reducer is merged into another."""
 

@@ -51,7 +51,7 @@ class ThreadScan(Scan):
                     reducers[owner] = spare.pop() if spare else make()
             reducers[owner].add(batch)
 
-        needed = thread_bytes(self.plan)
+        needed = thread_bytes(self.plan) + first.working_bytes(self.plan.width)
         with at_most(1 if first.threads == "ordered" else affordable_threads(needed)):
             _stream(self.plan.bind(self.source), batcher, consume, self.progress)
         batcher.require_drained()

@@ -170,6 +170,13 @@ def test_a_state_that_cannot_fit_is_refused_before_it_is_built(monkeypatch):
         frame.mvn.fit_pairwise(group_by="key")
 
 
+def test_working_space_counts_when_there_are_many_columns(monkeypatch):
+    # The moments alone would take 40 MB.
+    monkeypatch.setattr(moments_reducer, "available_memory", lambda: 250 << 20)
+    with pytest.raises(mvn.TooLargeError, match="1,000 columns"):
+        mvn.fit_pairwise(np.zeros((2, 1000)))
+
+
 def test_a_source_without_rows_is_refused():
     with pytest.raises(mvn.TooFewRowsError, match="no rows"):
         mvn.fit_pairwise(pl.DataFrame(schema={"x": pl.Float64}))
