@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.core.moments import Moments
-from polars_mvn.errors import InputTypeError, check_choice, listing
+from polars_mvn.errors import InputError, InputTypeError, check_choice, listing
 from polars_mvn.estimators.missing_values import require_unbiased
 from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.embeddings import mark_constant_elements
@@ -64,7 +64,9 @@ def on_groups(
 
 
 def _inputs(columns: Selection) -> list[pl.Expr]:
-    return [pl.col(item) if isinstance(item, str) else item for item in flattened([columns])]
+    if not (items := flattened([columns])):
+        raise InputError("columns is empty. Name at least one column.")
+    return [pl.col(item) if isinstance(item, str) else item for item in items]
 
 
 def _require_fixed_width(schema: pl.Schema) -> None:

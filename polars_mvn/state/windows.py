@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Floats, Ints
-from polars_mvn.core.moments import values_per_group
 from polars_mvn.core.windows import Windows, merge_windows
 from polars_mvn.errors import InputError, InputTypeError, check_choice, check_count
 from polars_mvn.state.combine import require_state_memory
@@ -82,10 +81,12 @@ def require_own_window(state: State, *, fitted: bool) -> None:
         )
     if not fitted and closed and not excluding:
         key = state.windowed[-1]
+        # A weighted fit has no test for its fitted rows.
+        other = "" if key in state.notes.half_lives else ", or pass rows='fitted'"
         raise InputError(
             f"The windows over {key!r} have closed={closed[key]!r}, so each row is in its own "
-            "window, and is not new to it. Make the windows with closed='left', or pass "
-            "rows='fitted'. To score later rows against one window, pick it with group() or to=."
+            f"window, and is not new to it. Make the windows with closed='left'{other}. "
+            "To score later rows against one window, pick it with group() or to=."
         )
 
 
@@ -132,12 +133,14 @@ def _window_lengths(series: Series, period: Period, closed: Closed) -> Ints:
 def _merged(
     state: State, key: str, windows: Windows, closed: Closed, min_samples: int | None
 ) -> State:
-    copies = state.moments.width / values_per_group(len(state.columns), pooled_only=False)
-    require_state_memory(len(state), len(state.columns), pooled_only=False, copies=1.5 * copies)
+    moments = state.moments
+    require_state_memory(
+        len(state), moments.p, pooled_only=False, pairwise=moments.pairwise, copies=1.5
+    )
     half_lives = {other: value for other, value in state.notes.half_lives.items() if other != key}
     return replace(
         state,
-        moments=merge_windows(state.moments, windows, min_samples or 0),
+        moments=merge_windows(moments, windows, min_samples or 0),
         windowed=(*(other for other in state.windowed if other != key), key),
         notes=replace(
             state.notes, closed=state.notes.closed | {key: closed}, half_lives=half_lives

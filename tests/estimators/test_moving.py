@@ -146,6 +146,7 @@ def test_text_is_refused_by_name():
 @pytest.mark.parametrize(
     ("make", "named"),
     [
+        (lambda: mvn.expr.rolling_cov([], 2), "columns"),
         (lambda: mvn.expr.rolling_cov(XY, 1), "window_size"),
         (lambda: mvn.expr.rolling_cov(XY, "7d"), "window_size"),
         (lambda: mvn.expr.rolling_corr(XY, 3, min_samples=4), "min_samples"),

@@ -87,7 +87,7 @@ def test_they_are_stored_scored_and_refused_as_windows_are(tmp_path):
     )
     for refused, reason in [
         (lambda: windows.outlier_p_value(rows="fitted"), "closed='left'"),
-        (lambda: DAILY.ewm("day", 3).outlier_p_value(rows="new"), "closed='right'"),
+        (lambda: DAILY.ewm("day", 3).outlier_p_value(rows="new"), "with closed='left'. "),
         (windows.pooled_cov, "share rows"),
         (windows.rollup, "share rows"),
         (lambda: windows.ewm("day", 3), "share rows"),
