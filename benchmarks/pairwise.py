@@ -39,8 +39,13 @@ def polars_pairs(frame):
 def compare(name, values):
     """`values` is (p, rows), which is how numbagg takes them and how pandas stores them."""
     frame, other = as_frame(values), pd.DataFrame(values.T)
-    ours = lambda: mvn.fit_pairwise(frame).corr()
-    ours(), numbagg.nancorrmatrix(values[:2])
+
+    def ours():
+        return mvn.fit_pairwise(frame).corr()
+
+    # Both load their compiled code first.
+    ours()
+    numbagg.nancorrmatrix(values[:2])
     seconds, found = best(ours)
     peers = {"Polars": None, "numbagg": best(lambda: numbagg.nancorrmatrix(values))[0]}
     if len(values) * (len(values) - 1) / 2 <= MAX_EXPRESSIONS:

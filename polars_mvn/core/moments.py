@@ -12,6 +12,7 @@ from polars_mvn.core.exact import linear_map
 from polars_mvn.core.linalg import apply
 from polars_mvn.core.scatter import Scatter, mapped_noise, mapped_scatter
 from polars_mvn.core.status import Codes, Status, flag
+from polars_mvn.errors import InputError
 from polars_mvn.runtime.blocks import blockwise
 
 # An effective size this close to a whole number is one, so that equal weights count as rows do.
@@ -163,6 +164,11 @@ class Moments:
     @property
     def own_scatter(self) -> Scatter:
         """Each group's scatter, on the scale at which it is `dof` times the covariance."""
+        if self.pairwise:
+            raise InputError(
+                "A pairwise fit is no distribution, since the entries of its covariance rest on "
+                "different rows. Use fit or fit_em here."
+            )
         scatter = Scatter(self.scatter, self.noise, self.dof)
         if (self.weight == self.weight_squares).all():
             return scatter

@@ -205,6 +205,18 @@ def test_what_needs_one_set_of_rows_is_refused(by_month):
         mvn.from_stats(pl.concat([by_month.stats(), complete.stats()], how="diagonal"))
 
 
+def test_a_pairwise_fit_does_not_pass_for_a_distribution(by_month):
+    complete = AIR.drop_nulls().mvn.fit(group_by="Month")
+    for use in (
+        lambda: complete.subgroup_t2(reference=by_month),
+        lambda: complete.subgroup_t2(reference=by_month.rollup()),
+        lambda: mvn.sql.mahalanobis_squared(by_month),
+        lambda: mvn.sql.mahalanobis_squared(by_month, covariance="pooled"),
+    ):
+        with pytest.raises(mvn.InputError, match="no distribution"):
+            use()
+
+
 def test_a_saved_fit_comes_back_bit_for_bit(by_month, tmp_path):
     by_month.save(tmp_path / "fit.parquet")
     copies = (
