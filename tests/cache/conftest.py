@@ -39,7 +39,8 @@ class Lake:
         assert stats.schema == fresh.schema
         assert stats["fit_notes"].equals(fresh["fit_notes"])
         np.testing.assert_allclose(stats["noise"], fresh["noise"], rtol=1e-9)
-        for name in {"third_moment", "dropped_moments"}.intersection(stats.columns):
+        further = {"third_moment", "dropped_moments", "weight_sum", "weight_square_sum"}
+        for name in further.intersection(stats.columns):
             values, wanted = (np.array(s[name].drop_nulls().to_list()) for s in (stats, fresh))
             np.testing.assert_allclose(values, wanted, rtol=1e-9, atol=1e-9)
         return sorted(self.read)

@@ -47,6 +47,18 @@ def test_files_share_a_scan_in_either_engine(lake, engine):
         lake.fit(**options)
 
 
+@pytest.mark.parametrize("pooled_only", [False, True])
+def test_real_weights_are_not_taken_for_frequencies(lake, pooled_only):
+    for i in range(4):
+        rows = sample(i, [6, 6], 2).with_columns(w=pl.row_index() % 4 * (i + 1.0))
+        lake.put(i, rows.with_columns(pl.when(pl.row_index() > 2).then("x")))
+    options = {"group_by": "g", "missing": "drop", "pooled_only": pooled_only}
+    lake.check(fweights="w", **options)
+    assert lake.check(weights="w", **options) == list("0123")
+    (lake.path / "1.parquet").unlink()
+    assert lake.check(weights="w", **options) == []
+
+
 @pytest.mark.parametrize("limit", ["LARGE_FILE", "GIANT_FILE", "JOB_VALUES", "POOLED_VALUES"])
 def test_files_may_have_entries_of_their_own(lake, monkeypatch, limit):
     monkeypatch.setattr(runners, limit, 1)

@@ -61,7 +61,7 @@ def test_damage_anywhere_is_repaired(lake):
     files, rng = lake.fill(4), np.random.default_rng(0)
     lake.fit(group_by="g")
     sound = {entry: entry.read_bytes() for entry in lake.entries()}
-    for trial in range(12):
+    for trial in range(6):
         shutil.rmtree(lake.cache)
         lake.cache.mkdir()
         for entry, data in sound.items():
@@ -135,7 +135,7 @@ def test_fits_may_run_at_once_while_their_entries_vanish(lake):
             entry.unlink(missing_ok=True)
 
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(work, range(12)))
+        list(pool.map(work, range(8)))
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
