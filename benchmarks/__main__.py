@@ -28,6 +28,8 @@ SUITES = [
     "calibration_covariances",
     "calibration_differences",
     "calibration_means",
+    "weights",
+    "calibration_weights",
 ]
 
 if __name__ == "__main__":

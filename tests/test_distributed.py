@@ -47,6 +47,7 @@ def test_the_answer_is_that_of_a_local_fit(client, parts, tmp_path, kind):
     )
     for options in (
         {"group_by": "g", "fweights": "w"},
+        {"group_by": "g", "weights": pl.col("w") / 7},
         {"columns": ["z", pl.col("y") * 2], "group_by": pl.col("w") > 0},
         {},
     ):

@@ -40,6 +40,7 @@ class Display:
         columns = f"{_count(len(state.columns), 'column')}: {listing(state.columns, COLUMNS_SHOWN)}"
         fields: dict[str, Field] = {
             "n": moments.n[shown],
+            **({"n_effective": moments.n_effective[shown].round(1)} if moments.weighted else {}),
             "n_dropped": moments.dropped[shown],
             "status": status(shown),
         }

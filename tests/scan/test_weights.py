@@ -102,11 +102,13 @@ def test_weights_are_one_numeric_column_and_exclude_fweights():
 def test_every_route_takes_weights(tmp_path):
     expected = mvn.fit(DATA, group_by="g", weights="w")
     DATA.write_parquet(tmp_path / "rows.parquet")
+    assert repr(expected).splitlines()[2].split()[:3] == ["g", "n", "n_effective"]
     expected.save(tmp_path / "fit.parquet")
     options = {"group_by": "g", "weights": "w"}
     for found in (
         DATA.mvn.fit(**options),
         mvn.fit(tmp_path / "rows.parquet", **options),
+        *(mvn.fit(tmp_path / "rows.parquet", cache=tmp_path / "c", **options) for _ in range(2)),
         mvn.from_stats(DATA.mvn.stats(**options)),
         mvn.from_stats(DATA.lazy().mvn.stats(**options)),
         mvn.load(tmp_path / "fit.parquet"),
