@@ -1,4 +1,4 @@
-"""The two routes through DuckDB beside hand-written SQL: time, and accuracy far from zero."""
+"""The two routes through DuckDB beside hand-written SQL, and the SQL functions beside Python."""
 
 import duckdb
 import numpy as np
@@ -8,6 +8,8 @@ import polars_mvn as mvn
 from benchmarks.contenders import connected, covar_samp
 from benchmarks.harness import best, row, table, wanted
 from benchmarks.workloads import M, Workload
+
+COLUMNS = ["x0", "x1", "x2", "x3"]
 
 
 def routes(con, columns):
@@ -39,6 +41,53 @@ def accuracy(offset):
     row(f"{offset:g} ± 1", *(f"{np.abs(fit.cov()[0] - exact).max():.0e}" for fit in fits))
 
 
+PAIRS = "FROM s a JOIN s b ON a.site = b.site AND a.arm = 1 AND b.arm = 0"
+# Each function's query, the Python call, and the field on which they must agree.
+FUNCTIONS = {
+    "mvn_merge": (
+        "SELECT unnest(mvn_merge(list(s))) FROM s GROUP BY site",
+        lambda fit: fit.rollup("site").stats(),
+        "n",
+    ),
+    "mvn_hotelling_one_sample": (
+        "SELECT unnest(mvn_hotelling_one_sample(s, [0, 0, 0, 0])) FROM s",
+        lambda fit: fit.hotelling_one_sample(0),
+        "p_value",
+    ),
+    "mvn_hotelling_two_sample": (
+        f"SELECT unnest(mvn_hotelling_two_sample(a, b)) {PAIRS}",
+        lambda fit: fit.hotelling_two_sample(1, 0, within="site"),
+        "p_value",
+    ),
+    "mvn_differences": (
+        f"SELECT unnest(mvn_differences(a, b), recursive := true) {PAIRS}",
+        lambda fit: fit.differences(0, within="site"),
+        "p_adjusted",
+    ),
+    "mvn_regress": (
+        "SELECT unnest(mvn_regress(s, 'x0'), recursive := true) FROM s",
+        lambda fit: fit.regress("x0"),
+        "p_value",
+    ),
+}
+
+
+def functions(groups):
+    mvn.sql.register(con := duckdb.connect())
+    group = np.arange(20 * groups) % groups
+    rows = pl.DataFrame(np.random.default_rng(0).normal(size=(len(group), 4)), COLUMNS)
+    con.register("t", rows.with_columns(site=group // 2, arm=group % 2))
+    con.execute(f"CREATE TABLE s AS FROM mvn_stats('t', {COLUMNS}, group_by := ['site', 'arm'])")
+    fit = mvn.from_stats(con.table("s"))
+    for name, (query, call, field) in FUNCTIONS.items():
+        if wanted(name):
+            in_sql, found = best(lambda query=query: con.sql(query).to_arrow_table())
+            at_hand, expected = best(lambda call=call: call(fit))
+            opened, _ = best(lambda call=call: call(mvn.from_stats(con.table("s"))))
+            np.testing.assert_allclose(np.sort(found[field]), np.sort(expected[field]), 1e-9)
+            row(f"`{name}`", in_sql, at_hand, opened, in_sql / at_hand, in_sql / opened)
+
+
 def main():
     table(
         "Seconds",
@@ -55,3 +104,9 @@ def main():
     table("Largest error in S, 1M rows", "data", "macro", "relation")
     for offset in (0, 1e6, 1e12):
         accuracy(offset)
+    table(
+        "Seconds for 100,000 groups × 4 columns",
+        *("function", "SQL", "Python", "Python with `from_stats`"),
+        *("SQL ÷ Python", "SQL ÷ Python with `from_stats`"),
+    )
+    functions(100_000)

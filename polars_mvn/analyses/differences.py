@@ -37,7 +37,6 @@ class Comparison:
         cells: the strata behind `moments`, if there are any.
     """
 
-    pairs: Pairs
     counts: dict[str, Array]
     moments: Moments
     a: Ints
@@ -68,21 +67,35 @@ def differences(
     if stratified := choose_names(state.keys.schema, strata, "strata"):
         design = Stratified.of(state, reference, within, stratified)
         with np.errstate(all="ignore"):
-            found = _over_strata(state, design, covariance, columns, top, bottom)
+            pairs, found = _over_strata(state, design, covariance, columns, top, bottom)
     else:
         state = replace(state, columns=columns, moments=with_ratios(state.moments, top, bottom))
-        found = _direct(Pairs.against(Strata.of(state, within), reference), covariance)
+        pairs = Pairs.against(Strata.of(state, within), reference)
+        found = _direct(pairs, covariance)
 
-    pairs, shifts = found.pairs, Shifts.of(found.moments)
-    support = Support.of(found.moments, top, bottom) if len(top) else None
-    parts = [_test(found, model, shifts, support, covariance, level) for model in models]
-    outcomes = np.concatenate([model.outcomes for model in models])
-    tests = parts[0] if len(parts) == 1 else _side_by_side(parts, np.argsort(outcomes))
+    shifts = Shifts.of(found.moments)
+    outcomes, tests = compare_outcomes(found, models, (top, bottom), shifts, covariance, level)
     pairs.require("differences", tests.status, whole_stratum=covariance == "pooled_all")
     family = np.repeat(pairs.stratum, len(outcomes))
     p_adjusted = adjusted(tests.p_value.ravel(), family, adjust).reshape(tests.p_value.shape)
-    variables = [columns[j] for j in np.sort(outcomes)]
+    variables = [columns[j] for j in outcomes]
     return t_test_frame(pairs.keys, variables, found.counts, tests, covariance, p_adjusted)
+
+
+def compare_outcomes(
+    found: Comparison,
+    models: list[Model],
+    ratios: tuple[Ints, Ints],
+    shifts: Shifts,
+    covariance: DifferenceCovariance,
+    level: float,
+) -> tuple[Ints, TTests]:
+    """The positions of the outcomes in order, and their tests. `ratios` are as in `with_ratios`."""
+    support = Support.of(found.moments, *ratios) if len(ratios[0]) else None
+    parts = [_test(found, model, shifts, support, covariance, level) for model in models]
+    outcomes = np.concatenate([model.outcomes for model in models])
+    tests = parts[0] if len(parts) == 1 else _side_by_side(parts, np.argsort(outcomes))
+    return np.sort(outcomes), tests
 
 
 def t_test_frame(
@@ -110,7 +123,7 @@ def _direct(pairs: Pairs, covariance: DifferenceCovariance) -> Comparison:
     pairs.check("separate" if covariance == "auto" else covariance)
     moments = pairs.strata.state.moments
     common = pairs.strata.pooled if covariance == "pooled_all" else None
-    return Comparison(pairs, pairs.counts, moments, pairs.a, pairs.b, common, pairs.stratum)
+    return Comparison(pairs.counts, moments, pairs.a, pairs.b, common, pairs.stratum)
 
 
 def _over_strata(
@@ -120,7 +133,7 @@ def _over_strata(
     columns: tuple[str, ...],
     top: Ints,
     bottom: Ints,
-) -> Comparison:
+) -> tuple[Pairs, Comparison]:
     pairs, cells = design.pairs, design.cells
     pairs.check("separate")
     analyses, a = pairs.strata, np.arange(len(pairs))
@@ -141,7 +154,7 @@ def _over_strata(
     # A refusal describes the arms as they were compared.
     arms = replace(analyses.state, columns=columns, moments=sides.take_or_empty(design.sides))
     pairs = replace(pairs, strata=replace(analyses, state=arms))
-    return Comparison(pairs, design.counts, sides, a, a + len(a), common, pool, cells)
+    return pairs, Comparison(design.counts, sides, a, a + len(a), common, pool, cells)
 
 
 def _test(

@@ -42,12 +42,13 @@ class Shifts:
     significant: Bools
 
     @classmethod
-    def of(cls, moments: Moments) -> Shifts:
+    def of(cls, moments: Moments, groups: int | None = None) -> Shifts:
+        """`groups` is how many are judged together, if not all of them."""
         shape, stacked = moments.mean.shape, moments.dropped_moments
         if stacked is None:
             zeros = np.broadcast_to(0.0, shape)
             return cls(zeros, zeros, np.broadcast_to(False, shape))
-        alpha = ALPHA / max(moments.mean.size, 1)
+        alpha = ALPHA / max((groups or len(moments)) * moments.p, 1)
         squares = moments.squares()
 
         def work(rows: slice) -> Shifts:

@@ -22,12 +22,14 @@ def register(connection: duckdb.DuckDBPyConnection) -> None:
     [('setosa', 0.743), ('versicolor', 0.526), ('virginica', 0.457)]
     """
     connection.execute(macro(temporary=True))
-    # Functions belong to the database, so another of its connections may have made them.
+    # Python functions belong to the database, so another of its connections may have made them.
     listed = connection.execute(
-        "SELECT function_name FROM duckdb_functions() WHERE function_name LIKE 'mvn%'"
-    )
-    for name in FUNCTIONS.keys() - {name for (name,) in listed.fetchall()}:
-        function, result = FUNCTIONS[name]
-        connection.create_function(
-            name, function, None, duckdb.sqltype(result), type="arrow", null_handling="special"
-        )  # type: ignore[call-overload]
+        "SELECT function_name FROM duckdb_functions() WHERE starts_with(function_name, '_mvn_')"
+    ).fetchall()
+    overloads: dict[str, list[str]] = {}
+    for function in FUNCTIONS:
+        if (function.inner_name,) not in listed:
+            function.create(connection)
+        overloads.setdefault(function.name, []).append(function.overload)
+    for name, forms in overloads.items():
+        connection.execute(f"CREATE OR REPLACE TEMPORARY MACRO {name}{', '.join(forms)}")

@@ -1,149 +1,183 @@
-"""Scalar functions over rows of statistics. They take whole rows as structs, a vector at a time."""
+"""The scalar functions over rows of statistics, with the formulas and defaults of `Fit`."""
 
-from collections.abc import Callable, Mapping
-from functools import reduce
-from inspect import signature
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from polars_mvn.analyses import estimates
+from polars_mvn.analyses.adjustments import Covariates, Ratios, read_models, read_ratios
+from polars_mvn.analyses.arguments import covariates_first
+from polars_mvn.analyses.differences import Comparison, compare_outcomes, t_test_frame
 from polars_mvn.analyses.one_sample import one_sample_methods
+from polars_mvn.analyses.regression import Regression
 from polars_mvn.analyses.separate import methods
-from polars_mvn.arrays import Floats
+from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.linalg import factorise
+from polars_mvn.core.merge import absorb_all
+from polars_mvn.core.moments import Moments
 from polars_mvn.core.validity import covariance_fault
-from polars_mvn.errors import InputError, InputTypeError, check_choice
+from polars_mvn.errors import InputError, InputTypeError, check_choice, check_probability
 from polars_mvn.formulas import hotelling, likelihood
 from polars_mvn.formulas.missing_bias import Shifts
+from polars_mvn.formulas.multiplicity import Adjust, adjusted, check_adjust
+from polars_mvn.formulas.ratios import with_ratios
 from polars_mvn.formulas.unequal_covariances import ErrorCovariance
-from polars_mvn.sources.arrow import polars_schema
-from polars_mvn.state.frames import Field, result_frame, stored_name
-from polars_mvn.state.keys import frame_of
-from polars_mvn.state.state import State
-from polars_mvn.state.stored import read_rows, read_values
+from polars_mvn.sql import result_types
+from polars_mvn.sql.merge import RowLists
+from polars_mvn.sql.rows import Rows, paired
+from polars_mvn.sql.udf import Function
+from polars_mvn.state.frames import Field, array_column, result_frame
+from polars_mvn.state.selection import Selection
+from polars_mvn.state.stored import read_values, to_stats
 
-type Fields = Mapping[str, Field]
-type Vector = pa.ChunkedArray
-FUNCTIONS: dict[str, tuple[Callable[..., pa.Array], str]] = {}
-TEST = (
-    "STRUCT(t2 DOUBLE, f DOUBLE, df1 DOUBLE, df2 DOUBLE, "
-    "p_value DOUBLE, log_p_value DOUBLE, d2 DOUBLE, method VARCHAR, status VARCHAR)"
-)
+type Compute = Callable[..., pa.Array]
+FUNCTIONS: list[Function] = []
 
 
-def _returning(result: str) -> Callable[[Callable[..., Fields]], Callable[..., Fields]]:
-    """List a function for DuckDB, which gets all its fields or the first. Null in, null out."""
-
-    def register(compute: Callable[..., Fields]) -> Callable[..., Fields]:
-        def function(*arguments):  # type: ignore[no-untyped-def]
-            # Annotations here would be read by DuckDB as SQL types.
-            try:
-                signature(compute).bind(*arguments)
-            except TypeError as error:
-                raise InputTypeError(f"{compute.__name__}: {error}.") from None
-            given = reduce(pc.and_, map(_given, arguments)).to_numpy()
-            if not given.any():
-                return pa.nulls(len(given))
-            with np.errstate(all="ignore"):
-                fields = compute(*(argument.filter(given) for argument in arguments))
-            frame = result_frame(pl.DataFrame(), fields)
-            values = frame.to_struct() if result == TEST else frame.to_series()
-            return values.to_arrow().take(pa.array(np.cumsum(given) - 1, mask=~given))
-
-        FUNCTIONS[compute.__name__] = function, result
+def _function(name: str, returns: pa.DataType) -> Callable[[Compute], Compute]:
+    def listed(compute: Compute) -> Compute:
+        FUNCTIONS.append(Function(name, compute, returns))
         return compute
 
-    return register
+    return listed
 
 
-@_returning("DOUBLE[][]")
-def mvn_cov(row: Vector) -> Fields:
-    return {"cov": estimates.cov(_state(row))}
+@_function("mvn_merge", result_types.STATISTICS)
+def merge(statistics: RowLists) -> pa.Array:
+    return _structs(to_stats(statistics.merged()), result_types.STATISTICS)
 
 
-@_returning("DOUBLE[][]")
-def mvn_corr(row: Vector) -> Fields:
-    return {"corr": estimates.corr(_state(row))}
+@_function("mvn_cov", result_types.MATRIX)
+def cov(s: Rows) -> pa.Array:
+    return array_column(estimates.cov(s.estimates())).to_arrow()
 
 
-@_returning("DOUBLE")
-def mvn_log_likelihood(
-    row: Vector, mean: Vector | None = None, cov: Vector | None = None
-) -> Fields:
-    moments = _state(row).moments
-    if mean is None:
-        sigma = moments.own_scatter.divided(moments.n_effective).factor()
-        return likelihood.log_likelihood(moments, np.zeros_like(moments.mean), sigma).columns()
-    if cov is None:
-        raise InputTypeError("mvn_log_likelihood takes both mean and cov, or neither.")
+@_function("mvn_corr", result_types.MATRIX)
+def corr(s: Rows) -> pa.Array:
+    return array_column(estimates.corr(s.estimates())).to_arrow()
+
+
+@_function("mvn_log_likelihood", pa.float64())
+def max_log_likelihood(s: Rows) -> pa.Array:
+    moments = s.sample().moments
+    sigma = moments.own_scatter.divided(moments.n_effective).factor()
+    found = likelihood.log_likelihood(moments, np.zeros_like(moments.mean), sigma)
+    return pa.array(found.log_likelihood, from_pandas=True)
+
+
+@_function("mvn_log_likelihood", pa.float64())
+def log_likelihood(s: Rows, mean: pa.Array, cov: pa.Array) -> pa.Array:
+    moments = s.sample().moments
     matrices = _numbers(cov, "cov", moments.p, moments.p)
     if fault := covariance_fault(matrices, np.zeros_like(moments.mean)):
         raise InputError(f"cov is no covariance matrix: it {fault[1]}.")
     offset = moments.offset_from(_numbers(mean, "mean", moments.p))
-    return likelihood.log_likelihood(moments, offset, factorise(matrices)).columns()
+    found = likelihood.log_likelihood(moments, offset, factorise(matrices))
+    return pa.array(found.log_likelihood, from_pandas=True)
 
 
-@_returning(TEST)
-def mvn_hotelling_one_sample(row: Vector, mu: Vector, skewness: Vector | None = None) -> Fields:
-    moments, kind = _state(row).moments, _option("skewness", skewness, hotelling.Skewness)
-    null, moved = _numbers(mu, "mu", moments.p), Shifts.of(moments).counted
-    test, adjusted = hotelling.one_sample(moments, null, kind, moved)
-    return _test_fields(test, one_sample_methods("one_sample", adjusted))
+@_function("mvn_hotelling_one_sample", result_types.HOTELLING)
+def hotelling_one_sample(
+    s: Rows, mu: pa.Array, *, skewness: hotelling.Skewness = "auto"
+) -> pa.Array:
+    check_choice("skewness", skewness, hotelling.Skewness)
+    moments = s.sample().moments
+    # Rows share a vector by chance, so each is judged as if it were a fit of its own.
+    moved = shifts.counted if (shifts := Shifts.of(moments, groups=1)) else None
+    test, skewed = hotelling.one_sample(moments, _numbers(mu, "mu", moments.p), skewness, moved)
+    return _hotelling(test, one_sample_methods("one_sample", skewed))
 
 
-@_returning(TEST)
-def mvn_hotelling_two_sample(a: Vector, b: Vector, covariance: Vector | None = None) -> Fields:
-    first, second, kind = _state(a), _state(b), _option("covariance", covariance, ErrorCovariance)
-    for key in set(first.windowed) & set(second.windowed):
-        if not first.keys[key].equals(second.keys[key]):
-            raise InputError(
-                f"Rolling windows over {key!r} share rows, so they cannot be tested against each "
-                "other."
-            )
-    left, right = first.moments, second.select(first.columns).moments
-    ours, theirs = Shifts.of(left), Shifts.of(right)
-    moved = np.where(ours.significant | theirs.significant, ours.size - theirs.size, 0)
-    test, separate = hotelling.two_sample(left, right, kind, moved=moved if moved.any() else None)
-    return _test_fields(test, methods(separate))
+@_function("mvn_hotelling_two_sample", result_types.HOTELLING)
+def hotelling_two_sample(
+    a: Rows, b: Rows, *, covariance: ErrorCovariance = "auto", covariates: Selection | None = None
+) -> pa.Array:
+    check_choice("covariance", covariance, ErrorCovariance)
+    (first, q), (second, _) = (covariates_first(side, covariates) for side in paired(a, b))
+    ours, theirs = Shifts.of(first.moments, groups=2), Shifts.of(second.moments, groups=2)
+    moved = ours.minus(theirs) if ours or theirs else None
+    test, separate = hotelling.two_sample(first.moments, second.moments, covariance, q, moved)
+    return _hotelling(test, methods(separate))
 
 
-def _option(name: str, values: Vector | None, choices: Any) -> Any:
-    """The one value that an option has in every row; "auto" if it is left out."""
-    value, *others = ["auto"] if values is None else values.unique().to_pylist()
-    check_choice(name, (value, *others) if others else value, choices)
-    return value
+@_function("mvn_differences", pa.list_(result_types.DIFFERENCE))
+def differences(
+    a: Rows,
+    b: Rows,
+    *,
+    covariance: ErrorCovariance = "auto",
+    level: float = 0.95,
+    adjust: Adjust = "holm",
+    covariates: Covariates | None = None,
+    ratios: Ratios | None = None,
+) -> pa.Array:
+    check_choice("covariance", covariance, ErrorCovariance)
+    check_probability("level", level)
+    check_adjust(adjust)
+    first, second = paired(a, b)
+    columns, top, bottom = read_ratios(first, ratios)
+    moments = with_ratios(_stacked(first.moments, second.moments), top, bottom)
+    pairs, n_a, n_b = np.arange(len(first)), first.moments.n, second.moments.n
+    counts: dict[str, Array] = {"n": n_a + n_b, "n_a": n_a, "n_b": n_b}
+    found = Comparison(counts, moments, pairs, pairs + len(pairs), None, pairs)
+    models, shifts = read_models(columns, covariates), Shifts.of(moments, groups=2)
+    outcomes, tests = compare_outcomes(found, models, (top, bottom), shifts, covariance, level)
+    p_adjusted = adjusted(tests.p_value.ravel(), np.repeat(pairs, len(outcomes)), adjust)
+    variables = [columns[j] for j in outcomes]
+    frame = t_test_frame(
+        pl.DataFrame(), variables, counts, tests, covariance, p_adjusted.reshape(len(pairs), -1)
+    )
+    return _lists(_structs(frame, result_types.DIFFERENCE), len(pairs))
 
 
-def _test_fields(test: hotelling.HotellingTest, method: Field) -> Fields:
-    """In the order of `TEST`."""
-    numbers = ("t2", "f", "df1", "df2", "p_value", "log_p_value", "d2")
-    return {**{name: vars(test)[name] for name in numbers}, "method": method, "status": test.status}
+@_function("mvn_regress", pa.list_(result_types.COEFFICIENT))
+def regress(s: Rows, *, y: Selection, x: Selection | None = None, level: float = 0.95) -> pa.Array:
+    model = Regression.of(s.sample(), y, x, "separate", None, level)
+    frame = model.frame(model.solve(slice(None)).coefficients(level), "classical")
+    return _lists(_structs(frame, result_types.COEFFICIENT), len(s))
 
 
-def _given(argument: Vector) -> Vector:
-    """An outer join's unmatched row arrives as a struct of nulls."""
-    fields = argument.flatten() if pa.types.is_struct(argument.type) else [argument]
-    return reduce(pc.or_, [field.is_valid() for field in fields])
+@_function("mvn_adjust", result_types.VECTOR)
+def adjust(p_values: pa.Array, *, adjust: Adjust = "holm") -> pa.Array:
+    check_adjust(adjust)
+    lists = pl.Series(p_values)
+    if not (isinstance(lists.dtype, pl.List) and lists.dtype.inner.is_numeric()):
+        raise InputTypeError("Pass a list of p-values, as in mvn_adjust(list(p_value)).")
+    p, lengths = pl.Series(p_values.flatten()).cast(pl.Float64).to_numpy(), lists.list.len()
+    if (wrong := (p < 0) | (p > 1)).any():
+        raise InputError(f"A p-value must lie between 0 and 1; got {p[wrong][0]}.")
+    found = adjusted(p, np.repeat(np.arange(len(lists)), lengths), adjust)
+    offsets = np.append(0, np.cumsum(lengths.to_numpy(), dtype=np.int32))
+    return pa.ListArray.from_arrays(offsets, pa.array(found, from_pandas=True))
 
 
-def _state(rows: Vector) -> State:
-    if not pa.types.is_struct(rows.type):
-        raise InputTypeError(
-            "Pass a whole row of statistics by its table's alias, as in mvn_cov(s); got "
-            f"{rows.type}."
-        )
-    table = pa.Table.from_struct_array(rows)
-    if not stored_name("scatter", table.column_names) and stored_name(
-        "pooled_n", table.column_names
-    ):
-        raise InputError("A pooled_only fit has no scatter for each row. Open it with mvn.load.")
-    known = [name for name, dtype in polars_schema(table.schema).items() if dtype != pl.Object]
-    return read_rows(frame_of(known, (pl.Series(table[name]) for name in known)))
-
-
-def _numbers(values: Vector, name: str, *shape: int) -> Floats:
+def _numbers(values: pa.Array, name: str, *shape: int) -> Floats:
     return read_values(pl.Series(name, values), np.ones(len(values), bool), shape)
+
+
+def _stacked(a: Moments, b: Moments) -> Moments:
+    """The groups of `a`, then as many of `b`."""
+    with_dropped = a.dropped_moments is not None or b.dropped_moments is not None
+    both = Moments.zeros(2 * len(a), a.p, pooled_only=False, with_dropped=with_dropped)
+    absorb_all(both, np.arange(len(a)), a)
+    absorb_all(both, np.arange(len(a), len(both)), b)
+    return both
+
+
+def _hotelling(test: hotelling.HotellingTest, method: Field) -> pa.Array:
+    frame = result_frame(pl.DataFrame(), {"method": method, **test.columns()})
+    return _structs(frame, result_types.HOTELLING)
+
+
+def _structs(frame: pl.DataFrame, dtype: pa.StructType) -> pa.Array:
+    """The rows of `frame`, with null for a field that it lacks."""
+    columns = {column.name: column.to_arrow() for column in frame}
+    fields = [columns.get(field.name, pa.nulls(len(frame))).cast(field.type) for field in dtype]
+    return pa.StructArray.from_arrays(fields, fields=list(dtype))
+
+
+def _lists(values: pa.Array, size: int) -> pa.Array:
+    """`size` lists of equal length."""
+    return pa.ListArray.from_arrays(np.arange(0, len(values) + 1, len(values) // size), values)

@@ -1,7 +1,7 @@
 """The table macro `mvn_stats`: SQL that writes a query from names, and runs it.
 
 Each helper here returns SQL whose value is a piece of that query's text. Users' names enter it
-only through `_name`, which quotes an identifier, and through the list literal of `columns`.
+only through `_name`, which quotes an identifier, and `_quoted`, which makes a string of them.
 """
 
 from polars_mvn.state.frames import SUFFIX
@@ -10,15 +10,25 @@ from polars_mvn.state.stored import FIELDS, FORMAT_VERSION
 EPSILON, EPSILON_FLOAT = 2.0**-52, 2.0**-23
 # The third moment comes from x², whose rounding swamps it this many deviations from zero.
 MAX_OFFSET = 1e5
+REFUSALS = {
+    "source IS NULL": "the first argument must be the name of a table or view.",
+    "coalesce(len(names), 0) = 0 OR len(list_distinct(names)) < len(names)": (
+        "pass a list of at least one column, each named once, as in ['x', 'y']."
+    ),
+    "len(list_distinct(keys)) < len(keys)": (
+        "group_by must be a list of columns, each named once, as in ['site']."
+    ),
+    "coalesce(missing NOT IN ('auto', 'drop'), true)": "missing must be 'auto' or 'drop'.",
+}
 
 
 def macro(*, temporary: bool = False) -> str:
     """The statement that creates `mvn_stats`. It is plain SQL, for the DuckDB shell too.
 
-    >>> mvn.sql.macro().splitlines()[0]
-    'CREATE OR REPLACE MACRO mvn_stats(source, measured, group_by := []::VARCHAR[], schema := NULL)'
+    >>> mvn.sql.macro().startswith("CREATE OR REPLACE MACRO mvn_stats(source, measured, group_by")
+    True
     """
-    size = "len(measured)"
+    size = "len(names)"
     # DuckDB's time to plan grows with the number of aggregates, so it gets one triangle of
     # them, and the fields are built from those lists.
     summaries = _text(
@@ -52,18 +62,21 @@ def macro(*, temporary: bool = False) -> str:
     )
     lost = ("g.lost_n[i]", "g.lost_m[i]", "0", "g.lost_n[i] * g.lost_c[i]")
     dropped = " || ', ' || ".join(_text("", indices, f"i: coalesce({x}, 0)::DOUBLE)") for x in lost)
+    # Version 1's columns come first, so that its tables need only gain the last two.
     fields = {
         "n": _text("g.n"),
         "n_dropped": _text("g.total - g.n"),
-        "columns": _list("'''' || replace(measured[i], '''', '''''') || ''''"),
+        "columns": _list(_quoted("names[i]")),
         "mean": _text("CASE WHEN g.n > 0 THEN g.m END"),
         "scatter": _text(
             "", indices, "i: ", indices, "j: coalesce(g.n * g.c[greatest(i, j)][least(i, j)], 0)))"
         ),
-        "third_moment": _text("CASE WHEN g.n > 0 THEN ", indices, f"i: {third}) END"),
-        "dropped_moments": _text("CASE WHEN g.total > g.n THEN [", dropped, "] END"),
         "noise": _text("CASE WHEN g.n > 0 THEN ", indices, f"i: {noise}) END"),
         "format_version": _text(str(FORMAT_VERSION)),
+        "third_moment": _text("CASE WHEN g.n > 0 THEN ", indices, f"i: {third}) END"),
+        "dropped_moments": _text(
+            "CASE WHEN ", "(missing = 'auto')", " AND g.total > g.n THEN [", dropped, "] END"
+        ),
     }
     selected = [
         _text(", " * (name != "n"), value, ' AS "', _field(name), '"')
@@ -75,30 +88,55 @@ def macro(*, temporary: bool = False) -> str:
         for name in FIELDS
         if name not in fields
     ]
-    table = f"coalesce({_name('schema::VARCHAR')} || '.', '') || {_name('source')}"
-    keys = _each(_text("k", "i"), last="len(group_by)")
-    grouping = f"CASE WHEN len(group_by) > 0 THEN 'GROUP BY ' || {keys} ELSE '' END"
+    places = [f"coalesce({_name(f'{x}::VARCHAR')} || '.', '')" for x in ("database", "schema")]
+    # DuckDB's own error for a wrong column names the table by its alias.
+    source = _name("source")
+    table = " || ".join([*places, source])
+    value = _text("", source, ".", _name("names[i]"))
+    refusal = _quoted(
+        _text("mvn_stats: the column ", _name("names[i]"), " is not numeric. It has the ")
+    )
+    number = _text(
+        "coalesce(TRY_CAST(", value, " AS DOUBLE), CASE WHEN ", value, " IS NOT NULL THEN error(",
+        refusal, " || typeof(", value, ") || ' value ' || left(", value, "::VARCHAR, 40)) END)",
+    )  # fmt: skip
+    keys = _each(_text("k", "i"), last="len(keys)")
+    grouping = f"CASE WHEN len(keys) > 0 THEN 'GROUP BY ' || {keys} ELSE '' END"
     query = _text(
-        "SELECT ", _keys(_text("g.k", "i", " AS ", _name("group_by[i]"), ", ")),
+        "SELECT ", _keys(_text("g.k", "i", " AS ", _name("keys[i]"), ", ")),
         "", " ||\n".join(selected),
         " FROM (SELECT ", _keys(_text("k", "i", ", ")), "", summaries,
         " FROM (SELECT *, ",
-        _each(_text("CASE WHEN ok THEN raw", "i", "::DOUBLE END AS x", "i")),
+        _each(_text("CASE WHEN ok THEN v", "i", " END AS x", "i")),
         ", ", _each(_text(
-            "CASE WHEN ok IS NULL THEN nullif(raw", "i", "::DOUBLE, 'NaN'::DOUBLE) END AS lost", "i"
+            "CASE WHEN ok IS NULL THEN nullif(v", "i", ", 'NaN'::DOUBLE) END AS lost", "i"
         )),
-        " FROM (SELECT *, CASE WHEN ", _each(_text("NOT isnan(raw", "i", "::DOUBLE)"), " AND "),
+        " FROM (SELECT *, CASE WHEN ", _each(_text("NOT isnan(v", "i", ")"), " AND "),
         " THEN true END AS ok FROM (SELECT ",
-        _keys(_text("t.", _name("group_by[i]"), " AS k", "i", ", ")),
-        "", _each(_text("t.", _name("measured[i]"), " AS raw", "i")),
-        " FROM ", table, " AS t))) ", grouping, ") AS g",
+        _keys(_text("", source, ".", _name("keys[i]"), " AS k", "i", ", ")),
+        "", _each(_text("", value, " AS raw", "i", ", ", number, " AS v", "i")),
+        " FROM ", table, " AS ", source, "))) ", grouping, ") AS g",
     )  # fmt: skip
-    return (
-        f"CREATE OR REPLACE {'TEMPORARY ' * temporary}MACRO "
-        f"mvn_stats(source, measured, group_by := []::VARCHAR[], schema := NULL)\n"
-        f"AS TABLE FROM query(CASE WHEN len(measured) > 0 THEN\n{query}\n"
-        "ELSE error('mvn_stats needs a list of at least one column.') END);"
+    checks = "".join(
+        f"WHEN {wrong} THEN error({_literal(f'mvn_stats: {fix}')})\n"
+        for wrong, fix in REFUSALS.items()
     )
+    text = _with_list("names", "measured", f"CASE {checks}ELSE {query} END")
+    return (
+        f"CREATE OR REPLACE {'TEMPORARY ' * temporary}MACRO mvn_stats(source, measured, "
+        "group_by := []::VARCHAR[], schema := NULL, database := NULL, missing := 'auto')\n"
+        f"AS TABLE FROM query({_with_list('keys', 'group_by', text)});"
+    )
+
+
+def _with_list(variable: str, argument: str, body: str) -> str:
+    """`body`, in which `variable` is the list of names in `argument`: one name, or a list."""
+    listed = (
+        f"CASE WHEN typeof({argument}) = 'VARCHAR' THEN [{argument}::VARCHAR] "
+        f"ELSE coalesce(TRY_CAST({argument} AS VARCHAR[]), CASE WHEN {argument} IS NOT NULL "
+        "THEN [NULL] ELSE [] END) END"
+    )
+    return f"list_transform([{listed}], lambda {variable}: {body})[1]"
 
 
 def _literal(text: str) -> str:
@@ -110,26 +148,30 @@ def _text(*parts: str) -> str:
     return " || ".join(part if i % 2 else _literal(part) for i, part in enumerate(parts) if part)
 
 
+def _quoted(value: str) -> str:
+    return f"'''' || replace({value}, '''', '''''') || ''''"
+
+
 def _name(value: str) -> str:
     return f"""'"' || replace({value}, '"', '""') || '"'"""
 
 
-def _each(item: str, separator: str = ", ", index: str = "i", last: str = "len(measured)") -> str:
+def _each(item: str, separator: str = ", ", index: str = "i", last: str = "len(names)") -> str:
     items = f"list_transform(range(1, {last} + 1), lambda {index}: {item})"
     return f"coalesce(list_aggregate({items}, 'string_agg', '{separator}'), '')"
 
 
 def _keys(item: str) -> str:
-    return _each(item, "", last="len(group_by)")
+    return _each(item, "", last="len(keys)")
 
 
-def _list(item: str, index: str = "i", last: str = "len(measured)") -> str:
+def _list(item: str, index: str = "i", last: str = "len(names)") -> str:
     return _text("[", _each(item, index=index, last=last), "]")
 
 
 def _field(name: str) -> str:
     """As `free_name`: one suffix more than the most that a key has on this name."""
-    clashes = f"list_filter(group_by, lambda k: regexp_full_match(lower(k), '{name}({SUFFIX})*'))"
+    clashes = f"list_filter(keys, lambda k: regexp_full_match(lower(k), '{name}({SUFFIX})*'))"
     return (
         f"coalesce(list_max(list_transform({clashes}, lambda k: lower(k))) || '{SUFFIX}', '{name}')"
     )

@@ -123,9 +123,12 @@ def _by_counters(frame: pl.DataFrame) -> list[pl.DataFrame]:
 def read_rows(frame: pl.DataFrame, *, verified: bool = False) -> State:
     """Read one group from each row, as they stand. Unless `verified`, check that they agree."""
     version = _version(frame)
-    # In version 1, a column with the name of a later field is a key.
-    known = VERSION_1 if version == 1 else FIELDS
-    found = {name: stored for name in known if (stored := stored_name(name, frame.columns))}
+    found = {name: stored for name in FIELDS if (stored := stored_name(name, frame.columns))}
+    if version == 1:
+        # A column named like a later field is a key, unless it is the nulls that stacking with
+        # later rows leaves.
+        filled = {k for k, v in found.items() if frame.get_column(v).null_count() < len(frame)}
+        found = {k: v for k, v in found.items() if k in VERSION_1 or k not in filled}
     keys = subset(
         frame,
         [k for k in frame.columns if k not in found.values() and not PANDAS_INDEX.fullmatch(k)],
