@@ -15,7 +15,6 @@ from polars_mvn.analyses.regression import Regression
 from polars_mvn.analyses.separate import methods
 from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.linalg import factorise
-from polars_mvn.core.merge import absorb_all
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.validity import covariance_fault
 from polars_mvn.errors import InputError, InputTypeError, check_choice, check_probability
@@ -161,8 +160,9 @@ def _stacked(a: Moments, b: Moments) -> Moments:
     """The groups of `a`, then as many of `b`."""
     with_dropped = a.dropped_moments is not None or b.dropped_moments is not None
     both = Moments.zeros(2 * len(a), a.p, pooled_only=False, with_dropped=with_dropped)
-    absorb_all(both, np.arange(len(a)), a)
-    absorb_all(both, np.arange(len(a), len(both)), b)
+    for name, values in both.per_group.items():
+        for half, side in zip(np.split(values, 2), (a, b), strict=True):
+            half[...] = side.per_group.get(name, np.nan if name == "third" else 0)
     return both
 
 

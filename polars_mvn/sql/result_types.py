@@ -2,6 +2,8 @@
 
 import pyarrow as pa
 
+from polars_mvn.sql.literals import identifier
+
 VECTOR = pa.list_(pa.float64())
 MATRIX = pa.list_(VECTOR)
 NAMES = pa.list_(pa.string())
@@ -14,6 +16,20 @@ _TYPES = {
     **dict.fromkeys(["columns", "rolling_keys"], NAMES),
     "format_version": pa.int32(),
 }
+
+
+_SQL_NAMES = {
+    pa.float64(): "DOUBLE",
+    pa.int64(): "BIGINT",
+    pa.int32(): "INTEGER",
+    pa.string(): "VARCHAR",
+}
+
+
+def sql_type(dtype: pa.DataType) -> str:
+    if pa.types.is_struct(dtype):
+        return f"STRUCT({', '.join(f'{identifier(f.name)} {sql_type(f.type)}' for f in dtype)})"
+    return f"{sql_type(dtype.value_type)}[]" if pa.types.is_list(dtype) else _SQL_NAMES[dtype]
 
 
 def _struct(names: str) -> pa.StructType:

@@ -12,14 +12,11 @@ import pyarrow.compute as pc
 from polars_mvn.arrays import Ints
 from polars_mvn.errors import InputError, InputTypeError, listing
 from polars_mvn.state.frames import stored_name
-from polars_mvn.state.keys import frame_of
 from polars_mvn.state.state import State
-from polars_mvn.state.stored import FIELDS, read_rows
+from polars_mvn.state.stored import FIELDS, SHARED, read_rows
 
-# What the rows of one `State` have in common. Those of one table need not.
-SHARED = ("columns", "fit_notes", "rolling_keys", "format_version")
 # The fields that mark fits which have no scatter for each row.
-REFUSED = {"pooled_n": "pooled_only", "pair_moments": "pairwise"}
+REFUSED = {"pair_moments": "pairwise", "pooled_n": "pooled_only"}
 
 
 @dataclass(frozen=True)
@@ -78,10 +75,11 @@ class Rows:
         """A group for each row, without keys. The fit may be an iterative one."""
         fields = {k: v for k, v in self.fields.items() if v.null_count < len(v) or k == "mean"}
         for field, kind in REFUSED.items():
-            if field in fields or (kind == "pooled_only" and "scatter" not in self.fields):
+            if field in fields or (field in self.fields and "scatter" not in fields):
                 raise InputError(f"A {kind} fit has no scatter for each row. Open it in Python.")
         fields.pop("rolling_keys", None)
-        state = read_rows(frame_of(fields, map(pl.Series, fields.values())))
+        fields |= {k: fields[k][:1] for k in SHARED if k in fields and _constant(fields[k])}
+        state = read_rows({name: pl.Series(values) for name, values in fields.items()})
         return replace(state, keys=pl.DataFrame())
 
     def sample(self) -> State:
@@ -119,11 +117,15 @@ def require_same_window(name: str, first: pa.Array | None, second: pa.Array | No
 
 def kinds(arrays: Sequence[pa.Array], size: int) -> Ints:
     """A number for each row, which rows share if they agree in all of `arrays`."""
-    if not (varying := [values for values in arrays if not values[1:].equals(values[:-1])]):
+    if not (varying := [values for values in arrays if not _constant(values)]):
         return np.zeros(size, np.int64)
     rows = pl.DataFrame({str(i): values for i, values in enumerate(varying)})
     first = rows.with_row_index().select(pl.col("index").first().over(rows.columns))
     return first.to_series().to_numpy().astype(np.int64)
+
+
+def _constant(values: pa.Array) -> bool:
+    return bool(values[1:].equals(values[:-1]))
 
 
 def _has_statistics(dtype: pa.DataType) -> bool:

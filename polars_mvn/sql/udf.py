@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 from polars_mvn.arrays import Ints
 from polars_mvn.errors import MvnError
 from polars_mvn.sql.merge import RowLists
+from polars_mvn.sql.result_types import sql_type
 from polars_mvn.sql.rows import Rows, kinds
 
 type Argument = Rows | RowLists | pa.Array
@@ -62,8 +63,7 @@ class Function:
             # Annotations here would be read by DuckDB as SQL types.
             return self._outcome([vector.combine_chunks() for vector in vectors])
 
-        empty = pa.table({"outcome": _outcomes(pa.nulls(0, self.returns), None)})
-        (returns,) = connection.from_arrow(empty).types
+        returns = duckdb.sqltype(f"STRUCT(answer {sql_type(self.returns)}, refusal VARCHAR)")
         connection.create_function(
             self.inner_name, function, None, returns, type="arrow", null_handling="special"
         )  # type: ignore[call-overload]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -24,7 +25,7 @@ from polars_mvn.state.frames import (
     stored_name,
     text,
 )
-from polars_mvn.state.keys import index, subset, unnamed
+from polars_mvn.state.keys import frame_of, index, unnamed
 from polars_mvn.state.state import Notes, State
 
 FORMAT_VERSION = 2
@@ -43,6 +44,8 @@ FIELDS = (
     *(*VERSION_1, *COUNTS, "third_moment", "dropped_moments"),
     *("pair_moments", "pair_scatter", "fit_details", "fit_notes"),
 )
+# What all the rows of one state have in common.
+SHARED = ("columns", "fit_notes", "rolling_keys", "format_version")
 # The estimators whose results are moments of the rows themselves.
 MERGEABLE = ("sample", "pairwise")
 LISTS = pl.List(pl.List(pl.Float64))
@@ -94,7 +97,7 @@ def from_stats(frame: pl.DataFrame, *, verified: bool = False) -> State:
     """The state in `frame`, whose rows may be in any order. Rows that share a key are merged."""
     if len(parts := _by_counters(frame)) > 1:
         return merge_states([from_stats(part, verified=verified) for part in parts])
-    rows = read_rows(frame, verified=verified)
+    rows = read_rows(frame.to_dict(), verified=verified)
     keys, ids = index(rows.keys, len(rows))
     if len(np.unique(ids)) < len(ids):
         if rows.windowed or rows.notes.estimator not in MERGEABLE:
@@ -114,28 +117,28 @@ def from_stats(frame: pl.DataFrame, *, verified: bool = False) -> State:
 def _by_counters(frame: pl.DataFrame) -> list[pl.DataFrame]:
     """The rows by their `columns`, which may differ if only some fits left out a row counter."""
     notes, columns = (stored_name(name, frame.columns) for name in ("fit_notes", "columns"))
-    if notes is None or columns is None or _version(frame) == 1:
+    if notes is None or columns is None or _version(frame.to_dict()) == 1:
         return [frame]
     found = ROW_COUNTER in _notes(unnamed(frame, notes)).left_out.values()
     return frame.partition_by(columns) if found else [frame]
 
 
-def read_rows(frame: pl.DataFrame, *, verified: bool = False) -> State:
-    """Read one group from each row, as they stand. Unless `verified`, check that they agree."""
-    version = _version(frame)
-    found = {name: stored for name in FIELDS if (stored := stored_name(name, frame.columns))}
+def read_rows(stored: Mapping[str, pl.Series], *, verified: bool = False) -> State:
+    """Read one group from each row, as they stand. Unless `verified`, check that they agree.
+
+    A field in `SHARED` may be given once for all the rows.
+    """
+    version = _version(stored)
+    found = {name: column for name in FIELDS if (column := stored_name(name, stored))}
+    filled = {k for k, v in found.items() if stored[v].null_count() < len(stored[v])}
     if version == 1:
         # A column named like a later field is a key, unless it is the nulls that stacking with
         # later rows leaves.
-        filled = {k for k, v in found.items() if frame.get_column(v).null_count() < len(frame)}
         found = {k: v for k, v in found.items() if k in VERSION_1 or k not in filled}
-    keys = subset(
-        frame,
-        [k for k in frame.columns if k not in found.values() and not PANDAS_INDEX.fullmatch(k)],
-    )
-    fields = {name: frame.get_column(stored).alias(name) for name, stored in found.items()}
-    fields = {k: v for k, v in fields.items() if k == "mean" or v.null_count() < len(v)}
-    if frame.is_empty() and "columns" in found:
+    names = [k for k in stored if k not in found.values() and not PANDAS_INDEX.fullmatch(k)]
+    keys = frame_of(names, (stored[name] for name in names))
+    fields = {k: stored[v].alias(k) for k, v in found.items() if k in filled or k == "mean"}
+    if "columns" in found and stored[found["columns"]].is_empty():
         raise FormatError("The statistics have no rows, so not even their columns are known.")
     pooled_only = "pooled_scatter" in fields
     own = _scatter_name(pairwise="pair_moments" in fields)
@@ -193,10 +196,10 @@ def _moments(fields: dict[str, pl.Series], p: int) -> Moments:
     else:
         given["noise"] = float64_noise(n, mean, scatter)
     if (third := fields.get("third_moment")) is not None:
-        known = used & third.is_not_null().to_numpy()
+        known = used & _present(third)
         given["third"] = np.where((known == used)[:, None], read_values(third, known, (p,)), np.nan)
     if (dropped := fields.get("dropped_moments")) is not None:
-        given["dropped_moments"] = read_values(dropped, dropped.is_not_null().to_numpy(), (4, p))
+        given["dropped_moments"] = read_values(dropped, _present(dropped), (4, p))
     if "pair_moments" in fields:
         given["pairs"] = read_values(fields["pair_moments"], used, (4, p, p))
     for stored, name in COUNTS.items():
@@ -235,10 +238,10 @@ def float64_noise(n: Ints, mean: Floats, scatter: Floats) -> Floats:
         return rounding_noise(n, mean, diagonal(scatter) * (scatter.ndim == 3), epsilon)
 
 
-def _version(frame: pl.DataFrame) -> int:
+def _version(stored: Mapping[str, pl.Series]) -> int:
     """The newest version among the rows; the current one if they do not say."""
-    name = stored_name("format_version", frame.columns)
-    if name is None or (versions := unnamed(frame, name)).null_count() == len(versions):
+    name = stored_name("format_version", stored)
+    if name is None or (versions := stored[name]).null_count() == len(versions):
         return FORMAT_VERSION
     if not 1 <= (newest := int(_counts(versions.alias("format_version")).max())) <= FORMAT_VERSION:
         raise FormatError(
@@ -258,6 +261,10 @@ def _notes(texts: pl.Series | None) -> Notes:
         raise FormatError(f"'fit_notes' cannot be read: {error}") from None
 
 
+def _present(series: pl.Series) -> Bools:
+    return series.is_not_null().to_numpy() if series.has_nulls() else np.ones(len(series), bool)
+
+
 def _first_row_only(value: pl.Series, size: int) -> pl.Series:
     return value.extend_constant(None, max(size - 1, 0)).head(size)
 
@@ -265,7 +272,7 @@ def _first_row_only(value: pl.Series, size: int) -> pl.Series:
 def _names(lists: pl.Series) -> tuple[str, ...]:
     if not isinstance(lists.dtype, pl.List | pl.Array) or lists.dtype.inner != pl.String:
         raise FormatError(f"{lists.name!r} must hold lists of names; found {lists.dtype}.")
-    if (other := lists.ne_missing(lists.head(1))).any():
+    if len(lists) > 1 and (other := lists.ne_missing(lists.head(1))).any():
         shown = pl.concat([lists.head(1), lists.filter(other).head(1)]).to_list()
         raise FormatError(f"The rows disagree on {lists.name!r}: {shown[0]} and {shown[1]}.")
     names = tuple(lists[0])
@@ -290,23 +297,29 @@ def _reals(series: pl.Series, default: Ints) -> Floats:
 
 def read_values(series: pl.Series, used: Bools, shape: tuple[int, ...]) -> Floats:
     """Lists or Arrays as an array (G, *shape), with zeros in the rows that are not `used`."""
-    flat = series if used.all() else series.filter(used)
-    wrong = FormatError(
-        f"{series.name!r} must hold {' × '.join(map(str, shape))} numbers, with no nulls, in every "
-        f"row that has data; found {series.dtype}."
-    )
-    for length in shape if len(flat) else ():
-        if not isinstance(flat.dtype, pl.List | pl.Array) or flat.has_nulls():
-            raise wrong
-        lengths = flat.list.len() if isinstance(flat.dtype, pl.List) else flat.arr.len()
-        if (lengths != length).any():
-            raise wrong
-        flat = flat.explode(empty_as_null=False)
-    if len(flat) and (flat.has_nulls() or not flat.dtype.is_numeric()):
-        raise wrong
-    values = flat.cast(pl.Float64).to_numpy().reshape(-1, *shape) if len(flat) else np.zeros(shape)
+    rows = series if used.all() else series.filter(used)
+    if (values := _as_array(rows, shape) if len(rows) else np.zeros((0, *shape))) is None:
+        raise FormatError(
+            f"{series.name!r} must hold {' × '.join(map(str, shape))} numbers, with no nulls, in "
+            f"every row that has data; found {series.dtype}."
+        )
     if used.all():
         return values
     filled = np.zeros((len(used), *shape))
     filled[used] = values
     return filled
+
+
+def _as_array(rows: pl.Series, shape: tuple[int, ...]) -> Floats | None:
+    """None unless every row has that shape and no null."""
+    dtype: Any = rows.dtype
+    for _ in shape:
+        dtype = dtype.inner if isinstance(dtype, pl.List | pl.Array) else pl.Null
+    if rows.has_nulls() or not dtype.is_numeric():
+        return None
+    try:
+        arrays = rows.cast(pl.Array(pl.Float64, shape))
+    except pl.exceptions.PolarsError:
+        return None
+    values: Floats = arrays.to_numpy()
+    return None if np.isnan(values).any() and arrays.reshape((-1,)).has_nulls() else values
