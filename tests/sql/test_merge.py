@@ -78,13 +78,14 @@ def test_a_window_of_rows_gives_rolling_statistics(db):
 
 
 def test_null_rows_and_empty_groups_are_passed_over(db):
-    db.register("t", days().with_columns(x=pl.when(pl.col("day") > 0).then("x")))
+    db.register("t", rows := days().with_columns(x=pl.when(pl.col("day") > 0).then("x")))
+    first, second = (rows.filter(g=g)["x"].count() for g in (0, 1))
     found = db.sql("""
         SELECT mvn_merge(list(s)).n, mvn_merge(list(s) FILTER (day = 0)).n
         FROM range(3) r(k) LEFT JOIN mvn_stats('t', ['x'], group_by := ['g', 'day']) s ON k = g
         GROUP BY k ORDER BY k
     """).fetchall()
-    assert found == [(160, 0), (240, 0), (None, None)]
+    assert found == [(first, 0), (second, 0), (None, None)]
 
 
 def test_each_list_may_have_its_own_columns_and_notes(db):
