@@ -75,7 +75,8 @@ def main(rows=ROWS):
         *("n", "p", "n_outliers", "fitted, 2.5%", "fitted, 0.27%", "new, 2.5%", "new, 0.27%"),
         "variance",
     )
-    for n, p in [(15, 2), (30, 5), (50, 3), (100, 10), (300, 5), (1000, 8)] * wanted("clean"):
+    sizes = [(15, 2), (30, 5), (50, 3), (100, 10), (300, 5), (1000, 8)]
+    for n, p in sizes * wanted("clean"):
         clean(n, p, rows)
 
     table("The least shift that is withstood, in standard deviations", "p", "10%", "25%", "40%")

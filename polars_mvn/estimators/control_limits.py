@@ -19,7 +19,7 @@ from polars_mvn.errors import (
     check_probability,
 )
 from polars_mvn.estimators.distance_histogram import DistanceHistogram, Histogram
-from polars_mvn.formulas import mewma, outliers
+from polars_mvn.formulas import mcd, mewma, outliers
 from polars_mvn.formulas.outliers import ControlLimit, RowKind
 from polars_mvn.scan.second_pass import scan_for
 from polars_mvn.scoring.distances import calibrated, require_kind
@@ -77,8 +77,10 @@ def row_limits(
     if method == "empirical":
         return _empirical(normal, alpha, rows, source)
     nu = outliers.wishart_dof(state.notes.estimator, normal.dof, normal.p)
-    if automatic and method == "chi2" and rows == "new" and nu is not None:
-        return replace(_exact(replace(normal, dof=nu), alpha, rows), method="f")
+    # A robust fit leaves out its farthest rows, which are therefore as good as new to it.
+    as_new = rows == "new" or 1 - alpha > mcd.COVERAGE
+    if automatic and method == "chi2" and as_new and nu is not None:
+        return replace(_exact(replace(normal, dof=nu), alpha, "new"), method="f")
     return _chi2(normal, alpha) if method == "chi2" else _exact(normal, alpha, rows)
 
 

@@ -31,7 +31,7 @@ class Monitoring(Grouped):
         rows and a plain fit, and "chi2" for normal rows and a large fit of any kind. "empirical"
         holds for any distribution: it is a quantile of the distances in `source`, which needs
         1 / `alpha` − 1 rows in a group. "auto" is "empirical" if there is a `source`, and otherwise
-        "exact" where that exists.
+        "exact" where that exists, or for a robust fit an approximation that allows for its size.
 
         >>> by_species.control_limit(0.0027, rows="new")["upper"].round(2).to_list()
         [20.67, 20.67, 20.67]

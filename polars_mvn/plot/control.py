@@ -29,7 +29,7 @@ from polars_mvn.state.selection import Selection, choose_names
 LIMITS = {
     "new": "exact limits for new rows",
     "fitted": "exact limits for fitted rows",
-    "f": "approximate limits for new rows",
+    "f": "approximate F limits",
     "chi2": "χ² limits",
     "empirical": "empirical limits",
 }

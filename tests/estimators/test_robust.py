@@ -276,11 +276,13 @@ def test_the_density_is_that_of_the_reported_estimates_whatever_ddof():
         assert_allclose(data.select(fit.log_density(ddof=ddof)).to_series(), expected, rtol=1e-10)
 
 
-def test_a_small_robust_baseline_gives_new_rows_about_their_nominal_alarm_rate():
+def test_a_small_robust_baseline_gives_about_the_nominal_alarm_rates():
     rng = np.random.default_rng(17)
     old, new = (frame(rng.normal(size=(200 * n, 4)), g=np.arange(200 * n) % 200) for n in (30, 200))
     fit = mvn.fit_robust(old, group_by="g")
     (limit,) = fit.control_limit(0.01, rows="new")["upper"].unique()
     assert 0.006 < new.select((fit.mahalanobis_squared() > limit).mean()).item() < 0.014
+    (limit,) = fit.control_limit(0.0027, rows="fitted")["upper"].unique()
+    assert 0.0005 < old.select((fit.mahalanobis_squared() > limit).mean()).item() < 0.005
     (limit,) = fit.mewma_limit(200, smoothing=1)["upper"].unique()
     assert 0.003 < new.select((fit.mahalanobis_squared() > limit).mean()).item() < 0.007
