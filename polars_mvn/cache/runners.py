@@ -16,7 +16,7 @@ from polars_mvn.core.moments import values_per_group
 from polars_mvn.runtime.progress import Progress
 from polars_mvn.runtime.threads import affordable_threads, single_threaded
 from polars_mvn.scan.cluster import TASK_BYTES, TASK_VALUES, TASKS_PER_THREAD
-from polars_mvn.scan.moments_reducer import COPIES
+from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.stream import HEARTBEAT_SECONDS, thread_bytes
 
 # From this size on, a scan of its own costs a file less than a further key would.
@@ -57,7 +57,7 @@ def summarise(summariser: Summariser, unread: Job, run: Runner, progress: bool |
 
 def on_threads(summariser: Summariser, jobs: list[Job], values: int) -> Results:
     """A thread to a job, so that none waits for another; but all threads for those left over."""
-    threads = affordable_threads(thread_bytes(summariser.plan) + 8 * COPIES * values)
+    threads = affordable_threads(thread_bytes(summariser.plan) + 8 * MomentsReducer.copies * values)
     small = [job for job in jobs if job.size < GIANT_FILE]
     even = len(small) - len(small) % threads if threads > 1 else 0
     waiting, running = iter(small[:even]), set[Future[list[Result]]]()
