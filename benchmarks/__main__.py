@@ -20,6 +20,7 @@ SUITES = [
     "calibration_charts",
     "regression",
     "incomplete",
+    "pairwise",
     "windows",
     "sql",
     "cluster",

@@ -108,6 +108,14 @@ def test_a_counter_across_small_parts_is_left_out(client, tmp_path, kind):
         doubled.mahalanobis_squared()
 
 
+def test_a_pairwise_fit_is_that_of_one_process(client, parts):
+    options = {"group_by": "g", "fweights": "w"}
+    found = mvn.distributed.fit_pairwise([part.lazy() for part in parts], **options)
+    expected = mvn.fit_pairwise(pl.concat(parts), **options)
+    assert found.n.tolist() == expected.n.tolist()
+    np.testing.assert_allclose(found.corr(), expected.corr(), rtol=0, atol=1e-12)
+
+
 def test_em_and_normality_are_those_of_one_process(client, parts):
     lazy, whole = [part.lazy() for part in parts], pl.concat(parts)
     options = {"group_by": "g", "fweights": "w"}

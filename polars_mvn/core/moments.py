@@ -164,11 +164,7 @@ class Moments:
     @property
     def own_scatter(self) -> Scatter:
         """Each group's scatter, on the scale at which it is `dof` times the covariance."""
-        if self.pairwise:
-            raise InputError(
-                "A pairwise fit is no distribution, since the entries of its covariance rest on "
-                "different rows. Use fit or fit_em here."
-            )
+        self.require_one_sample()
         scatter = Scatter(self.scatter, self.noise, self.dof)
         if (self.weight == self.weight_squares).all():
             return scatter
@@ -185,6 +181,14 @@ class Moments:
         """(G, p), false for a column that held an infinity or whose scatter overflowed."""
         finite: Bools = np.isfinite(self.mean)
         return finite if self.pooled_only else finite & np.isfinite(diagonal(self.scatter))
+
+    def require_one_sample(self) -> None:
+        """Refuse to take a pairwise scatter for that of the group's rows."""
+        if self.pairwise:
+            raise InputError(
+                "A pairwise fit is no distribution, since the entries of its covariance rest on "
+                "different rows. Use fit or fit_em here."
+            )
 
     def usable(self, rows: int) -> Codes:
         """Whether each group has finite estimates and at least `rows` rows."""

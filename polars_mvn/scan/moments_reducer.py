@@ -19,6 +19,8 @@ from polars_mvn.state.state import State
 lazy from polars_mvn.scan.engines.compiled_moments import CompiledMoments
 lazy from polars_mvn.scan.engines.group_ids import UnsuitedKeysError
 
+# At its peak a scan holds its partial sums, and rows that wait for them, beside the result.
+COPIES = 3
 # The values that each group takes besides, for its key and for padding narrow rows.
 OVERHEAD = 80
 
@@ -28,8 +30,7 @@ class MomentsReducer(Reducer[State | None]):
 
     threads = "shared"
     pairwise: ClassVar[bool] = False
-    # At its peak a scan holds its partial sums, and rows that wait for them, beside the result.
-    copies: ClassVar[int] = 3
+    copies: ClassVar[int] = COPIES
 
     def __init__(self, *, pooled_only: bool = False, with_dropped: bool = False) -> None:
         self._pooled_only, self._with_dropped = pooled_only, with_dropped

@@ -97,6 +97,7 @@ class Strata:
         """W in each stratum, the sum of its groups' scatter matrices."""
         self.require_independent()
         moments = self.state.moments
+        moments.require_one_sample()
         matrix = moments.scatter[None] if moments.pooled_only else self.sum(moments.scatter)
         return Scatter(matrix, self.sum(moments.noise), self.sum(moments.dof))
 

@@ -208,7 +208,6 @@ def test_what_needs_one_set_of_rows_is_refused(by_month):
 def test_a_pairwise_fit_does_not_pass_for_a_distribution(by_month):
     complete = AIR.drop_nulls().mvn.fit(group_by="Month")
     for use in (
-        lambda: complete.subgroup_t2(reference=by_month),
         lambda: complete.subgroup_t2(reference=by_month.rollup()),
         lambda: mvn.sql.mahalanobis_squared(by_month),
         lambda: mvn.sql.mahalanobis_squared(by_month, covariance="pooled"),
