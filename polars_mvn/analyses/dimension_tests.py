@@ -4,13 +4,16 @@ import numpy as np
 
 from polars_mvn.analyses.hypotheses import Model
 from polars_mvn.analyses.separate import GroupCovariances, SeparateTerm, resolved
-from polars_mvn.analyses.terms import stacked
-from polars_mvn.arrays import Bools, Floats
+from polars_mvn.analyses.terms import bias, stacked
+from polars_mvn.arrays import Bools, Floats, diagonal
 from polars_mvn.core.linalg import apply, transposed
 from polars_mvn.core.projectors import Basis, Projector
 from polars_mvn.core.spectra import singular_vectors
+from polars_mvn.core.status import Codes, Status
 from polars_mvn.formulas.manova import MultivariateTest, Roots, wilks_test
+from polars_mvn.formulas.missing_bias import Shifts
 from polars_mvn.formulas.unequal_covariances import ErrorCovariance, either
+from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.strata import Strata
 
 
@@ -28,14 +31,29 @@ def dimension_tests(
         later = roots[:, None, :] * np.triu(np.ones((k, k)))
         pooled = wilks_test(Roots.of(later, p, q, strata.pooled.dof[:, None]))
         separate = np.full(roots.shape, covariance == "separate")
-        if covariance == "pooled":
-            return pooled, separate
-        term = stacked(_remainders(Model.of(strata, None), k, covariance))
-        test = wilks_test(Roots.of(term.values, p, q, q).rescaled(term.dofs))
-        test = test.failing(term.status)
-        if covariance == "auto":
-            separate = term.evidence.prefers_separate(pooled.log_p_value, test.log_p_value)
-    return either(separate, test, pooled), separate
+        test = pooled
+        if covariance != "pooled":
+            term = stacked(_remainders(Model.of(strata, None), k, covariance))
+            own = wilks_test(Roots.of(term.values, p, q, q).rescaled(term.dofs))
+            own = own.failing(term.status)
+            if covariance == "auto":
+                separate = term.evidence.prefers_separate(pooled.log_p_value, own.log_p_value)
+            test = either(separate, own, pooled)
+        if Shifts.of(strata.state.moments):
+            test = test.failing(_bias(Model.of(strata, None), separate[:, 0]))
+    if (test.status == Status.BIASED_BY_MISSING).any():
+        require_stratum("discriminants", strata, test.status)
+    return test, separate
+
+
+def _bias(model: Model, separate: Bools) -> Codes:
+    """(S, 1), the one-way MANOVA's check of dropped rows. Every component rests on those means."""
+    (whole,) = model.hypotheses(1, intercept=False)
+    variances = diagonal(model.error.matrix) / model.error.dof[:, None]
+    if separate.any():
+        own = GroupCovariances.of(model).term(whole, "separate").variances / whole.df[:, None]
+        variances = np.where(separate[:, None], own, variances)
+    return bias(model.moved(whole)[:, None], variances[:, None], whole.df[:, None])[:, 0]
 
 
 def _remainders(model: Model, k: int, covariance: ErrorCovariance) -> list[SeparateTerm]:

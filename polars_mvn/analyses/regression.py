@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from polars_mvn.arrays import Floats
+from polars_mvn.core.moments import ColumnMoments
+from polars_mvn.core.status import Codes
 from polars_mvn.errors import InputError, check_probability
+from polars_mvn.formulas.missing_bias import ALPHA, Shifts, biased
 from polars_mvn.formulas.regression import Coefficients, LeastSquares
+from polars_mvn.formulas.regression_bias import residual_shifts
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.frames import long_frame, text
@@ -72,10 +77,34 @@ class Regression:
             len(columns),
             len(columns.positions) ** 2,
         )
+        if (bias := self._bias()).any():
+            found = found.failing(bias[:, :, None])
         # An intercept alone is no answer to a question about slopes.
         slopes = found.status[:, :, -len(columns.first) :]
         columns.require("the regression", slopes, inverted=columns.first)
         return found
+
+    def _bias(self) -> Codes:
+        """(models, k), where the dropped rows lie too far off the model of the complete ones."""
+        columns, covariances = self.columns, self.columns.covariances
+        moments, at, q = covariances.state.moments, columns.positions, len(columns.first)
+        shifted = Shifts.of(moments).significant[:, at[q:]]
+        if (stacked := moments.dropped_moments) is None or not shifted.any():
+            return biased(np.zeros((len(columns), len(columns.second))))
+        heaviest = ColumnMoments.of(stacked).weight.max(axis=1)
+        dropped = heaviest if moments.weighted else moments.dropped.astype(float)
+        groups, moved = np.flatnonzero(shifted.any(axis=1)), np.zeros(shifted.shape)
+
+        def work(rows: slice) -> Floats:
+            some = groups[rows]
+            solved = LeastSquares.of(columns.scatter(covariances.ids[some]), q, None)
+            kept, lost = moments.take(some).select(at), ColumnMoments.of(stacked[some][:, :, at])
+            return residual_shifts(kept, lost, dropped[some], solved, ALPHA / shifted.size)
+
+        moved[groups] = blockwise(work, len(groups), moments.p**2)
+        # As for a term of a MANOVA, the limit grows with the root of the number of groups.
+        size = np.sqrt(covariances.sum(np.ones(len(moments))))
+        return biased(covariances.sum(moved * shifted) / size[:, None])
 
     def frame(self, found: Coefficients, errors: Errors) -> pl.DataFrame:
         covariances, responses, terms = self.columns.covariances, self.columns.second, self.terms

@@ -8,6 +8,7 @@ from polars_mvn.analyses.covariance_tests import Structure
 from polars_mvn.formulas.covariance_tests import BoxMethod, Method
 from polars_mvn.formulas.unequal_covariances import ErrorCovariance
 from polars_mvn.model.base import Grouped
+from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.selection import Selection
 
@@ -65,6 +66,7 @@ class Covariances(Grouped):
         """
         return covariance_tests.mauchly(self._state, contrast, method, covariance, within)
 
+    @carrying_fit
     def discriminants(
         self, *, covariance: ErrorCovariance = "auto", within: Selection | None = None
     ) -> pl.DataFrame:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from polars_mvn.arrays import Floats, Ints, diagonal
+from polars_mvn.arrays import Floats, Ints, Rows, diagonal
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.status import Codes, Status, first_failure, flag, worst_by
 from polars_mvn.errors import InputError, listing
@@ -49,7 +49,7 @@ class Partitioned:
         moments, covariances = self.covariances.state.moments, self.covariances
         return worst_by(moments.status * (moments.n > 0), covariances.ids, len(self))
 
-    def scatter(self, rows: slice) -> Scatter:
+    def scatter(self, rows: Rows) -> Scatter:
         """Those scatter matrices. A column that held an infinity has NaN on the diagonal."""
         whole, at = self._whole.take(rows), self.positions
         flat = whole.matrix.reshape(len(whole.dof), -1)

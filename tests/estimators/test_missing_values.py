@@ -40,6 +40,40 @@ def statuses(fit, **options):
     return dict(fit.differences(0, **options)["variable", "status"].rows())
 
 
+@pytest.mark.parametrize("covariance", ["auto", "pooled", "separate"])
+def test_discriminants_are_checked_as_the_one_way_manova_is(covariance):
+    with pytest.raises(mvn.BiasedByMissingError, match="discriminants.*'revenue'") as refusal:
+        by_arm(visits()).discriminants(covariance=covariance)
+    assert refusal.value.fit.discriminants()["status"].to_list() == ["ok"]
+    sites = [visits((0.05, 0.05)).with_columns(site=0), visits().with_columns(site=1)]
+    found = by_arm(pl.concat(sites), "site").discriminants(covariance=covariance, within="site")
+    assert found["status"].to_list() == ["ok", "biased_by_missing"]
+    assert found["p_value"].is_null().to_list() == [False, True]
+
+
+@pytest.mark.parametrize("covariance", ["separate", "pooled"])
+def test_a_regression_is_refused_when_another_column_dropped_rows_off_its_line(covariance):
+    data = visits().with_columns(half=pl.col("day") % 2)
+    fit = mvn.fit(data, ["revenue", "dwell", "age", "arm"], group_by="half")
+    found = fit.regress(["revenue", "age"], "arm", covariance=covariance)
+    assert set(found["variable", "status"].rows()) == {
+        ("revenue", "biased_by_missing"),
+        ("age", "ok"),
+    }
+    with pytest.raises(mvn.BiasedByMissingError, match="the regression.*'revenue'"):
+        fit.regress("revenue", "arm", covariance=covariance)
+
+
+@pytest.mark.parametrize("lacking", ["x", "y", "other"])
+def test_rows_that_go_missing_according_to_a_predictor_do_not_spoil_a_regression(lacking):
+    x, noise, other = np.random.default_rng(0).normal(size=(3, 100_000))
+    data = pl.DataFrame(
+        {"g": np.arange(len(x)) % 50, "x": x, "y": 2 * x + noise * (1 + abs(x)), "other": other}
+    ).with_columns(pl.when(pl.col("x") < 1.6).then(lacking))
+    found = mvn.fit(data, group_by="g").regress("y", "x")
+    assert set(found["status"]) == {"ok"}
+
+
 @pytest.mark.parametrize("options", [{}, {"pooled_only": True}, {"fweights": "month"}])
 def test_a_fit_of_only_the_windy_hours_is_refused(weather, options):
     with pytest.raises(mvn.BiasedByMissingError, match="3 groups are affected") as refusal:
