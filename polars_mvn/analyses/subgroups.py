@@ -17,6 +17,7 @@ from polars_mvn.errors import (
     check_probability,
     listing,
 )
+from polars_mvn.formulas.missing_bias import Shifts, biased
 from polars_mvn.formulas.outliers import wishart_dof
 from polars_mvn.formulas.subgroups import SubgroupTest, subgroup_test
 from polars_mvn.runtime.blocks import blockwise
@@ -129,6 +130,7 @@ def _test(
         factor = pooled.divided(pooled.dof).factor()
     require_stratum(WHAT, baseline, np.maximum(factor.status, baseline.finite))
     nu = wishart_dof(baseline.state.notes.estimator, pooled.dof, pooled.p)
+    shifts, common = Shifts.of(state.moments), Shifts.of(whole)
 
     def work(rows: slice) -> SubgroupTest:
         # With one baseline for all, its matrices broadcast.
@@ -141,6 +143,10 @@ def _test(
             alpha,
             included=included,
         )
+        if (counts := shifts.significant[rows]).any():
+            moved = np.where(counts, shifts.size[rows] - common.size[at], 0)
+            n = state.moments.n_effective[rows]
+            test = test.failing(biased(n * factor.take(at).quadratic(moved)))
         return test.failing(
             np.maximum(baseline.finite[at], flag(ids[rows] < 0, Status.TOO_FEW_ROWS))
         )

@@ -7,12 +7,14 @@ from polars_mvn.analyses.regression import Errors, Regression
 from polars_mvn.estimators.robust_errors import coefficients
 from polars_mvn.formulas.multiplicity import Adjust
 from polars_mvn.model.base import Grouped
+from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.sources.opening import Data
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.selection import Selection
 
 
 class Relations(Grouped):
+    @carrying_fit
     def regress(
         self,
         y: Selection,

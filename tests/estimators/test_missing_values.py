@@ -42,7 +42,7 @@ def statuses(fit, **options):
 
 @pytest.mark.parametrize("covariance", ["auto", "pooled", "separate"])
 def test_discriminants_are_checked_as_the_one_way_manova_is(covariance):
-    with pytest.raises(mvn.BiasedByMissingError, match="discriminants.*'revenue'") as refusal:
+    with pytest.raises(mvn.BiasedByMissingError, match=r"discriminants.*'revenue'") as refusal:
         by_arm(visits()).discriminants(covariance=covariance)
     assert refusal.value.fit.discriminants()["status"].to_list() == ["ok"]
     sites = [visits((0.05, 0.05)).with_columns(site=0), visits().with_columns(site=1)]
@@ -60,8 +60,15 @@ def test_a_regression_is_refused_when_another_column_dropped_rows_off_its_line(c
         ("revenue", "biased_by_missing"),
         ("age", "ok"),
     }
-    with pytest.raises(mvn.BiasedByMissingError, match="the regression.*'revenue'"):
+    with pytest.raises(mvn.BiasedByMissingError, match=r"the regression.*'revenue'") as refusal:
         fit.regress("revenue", "arm", covariance=covariance)
+    assert set(refusal.value.fit.regress("revenue", "arm")["status"]) == {"ok"}
+
+
+def test_a_subgroup_that_loses_more_rows_than_its_baseline_is_not_called_in_control():
+    baseline = mvn.fit(visits((0.05, 0.05)), ["revenue", "dwell", "age"])
+    found = by_arm(visits()).subgroup_t2(reference=baseline)
+    assert found["status"].to_list() == ["ok", "biased_by_missing"]
 
 
 @pytest.mark.parametrize("lacking", ["x", "y", "other"])
