@@ -6,6 +6,7 @@ from polars_mvn.analyses.subgroups import AnyFit, Subgroups
 from polars_mvn.estimators.control_limits import LimitMethod, MewmaMethod, mewma_limits, row_limits
 from polars_mvn.formulas.outliers import RowKind
 from polars_mvn.model.base import Grouped
+from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.scoring import distances, mewma
 from polars_mvn.sources.opening import Data
 from polars_mvn.state.covariance_set import Covariance
@@ -102,6 +103,7 @@ class ExactMonitoring(Grouped):
         """
         return distances.outlier_p_value(self._state, rows, to, covariance)
 
+    @carrying_fit
     def subgroup_t2(
         self,
         alpha: float = 0.0027,
