@@ -12,7 +12,8 @@ from tests.support import B, assert_same_fit, frame, sample
 
 @pytest.fixture(scope="module")
 def cluster():
-    local = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+    # Without an address, the scheduler takes port 8787, and warns if another one has it.
+    local = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(processes=False, n_workers=1, threads_per_worker=2, **local) as started:
         yield started
 
