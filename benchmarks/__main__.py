@@ -20,6 +20,7 @@ SUITES = [
     "calibration_charts",
     "regression",
     "incomplete",
+    "robust",
     "pairwise",
     "windows",
     "sql",
@@ -29,6 +30,7 @@ SUITES = [
     "calibration_covariances",
     "calibration_differences",
     "calibration_means",
+    "calibration_robust",
     "weights",
     "calibration_weights",
 ]

@@ -116,6 +116,16 @@ def test_a_pairwise_fit_is_that_of_one_process(client, parts):
     np.testing.assert_allclose(found.corr(), expected.corr(), rtol=0, atol=1e-12)
 
 
+def test_a_robust_fit_is_that_of_one_process(client):
+    data = sample(1, [34_000, 60, 2], 2).sort("g")
+    data = data.with_columns(pl.col("x") + 9 * (pl.row_index() < 8000))
+    found = mvn.distributed.fit_robust([p.lazy() for p in data.iter_slices(9000)], group_by="g")
+    expected = mvn.fit_robust(data, group_by="g")
+    assert found.status.tolist() == ["ok", "ok", "too_few_rows"]
+    assert found.n_outliers[0] > 8000
+    assert_frame_equal(found.summary(), expected.summary(), rel_tol=1e-12, abs_tol=1e-12)
+
+
 def test_em_and_normality_are_those_of_one_process(client, parts):
     lazy, whole = [part.lazy() for part in parts], pl.concat(parts)
     options = {"group_by": "g", "fweights": "w"}

@@ -32,7 +32,7 @@ class ControlLimit(Result):
 def wishart_dof(estimator: str, dof: Array, p: int) -> Array | None:
     """ν, for a covariance on `dof` degrees. A robust one is treated as a smaller sample's."""
     if estimator == "mcd":
-        return p + ROBUST_EFFICIENCY * (dof - 1 - p)
+        return np.asarray(p + ROBUST_EFFICIENCY * (dof - 1 - p))
     return dof if estimator == "sample" else None
 
 
