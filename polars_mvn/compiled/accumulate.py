@@ -141,10 +141,12 @@ def _add_groups(
                     store(record, HEADER + j, load(row, j))
         most = min(end - first, run - used)
         if weighted:
-            count, n, squares = 1, n + weight, weight * weight
-            while count < most and n + w[rows[count]] <= record[LIMIT]:
+            # The run's weights are summed apart, since adding each to n would round it each time.
+            count, added, squares, room = 1, weight, weight * weight, record[LIMIT] - n
+            while count < most and added + w[rows[count]] <= room:
                 weight = w[rows[count]]
-                count, n, squares = count + 1, n + weight, squares + weight * weight
+                count, added, squares = count + 1, added + weight, squares + weight * weight
+            n += added
             record[ROWS], record[size - 1] = record[ROWS] + count, record[size - 1] + squares
         else:
             count = min(most, np.int64(record[LIMIT] - n))

@@ -47,6 +47,13 @@ def test_a_far_row_of_little_weight_costs_no_digits(engine):
     assert_scatter(mvn.fit(frame(x, w=w), weights="w").cov(), exact(x, w)[2])
 
 
+def test_a_long_run_of_equal_weights_gives_the_plain_fit(engine):
+    data = frame(np.random.default_rng(4).normal(size=(400_000, 2)))
+    fit = mvn.fit(data.with_columns(w=0.1), weights="w")
+    assert_scatter(fit.cov(), mvn.fit(data).cov())
+    close(fit.n_effective, 400_000, 1e-12)
+
+
 def test_groups_equal_numpy(engine):
     fit = mvn.fit(DATA, group_by="g", weights="w")
     assert fit.columns == ("x", "y", "z")
