@@ -30,6 +30,7 @@ def read_ratios(state: State, ratios: Ratios | None) -> tuple[tuple[str, ...], I
     ratios = {} if ratios is None else ratios
     if not isinstance(ratios, Mapping) or any(
         not (isinstance(name, str) and isinstance(pair, tuple | list) and len(pair) == 2)
+        or not all(isinstance(column, str) for column in pair)
         for name, pair in ratios.items()
     ):
         raise InputTypeError(f"ratios must be {{name: (numerator, denominator)}}; got {ratios!r}.")

@@ -25,7 +25,7 @@ from polars_mvn.formulas.ratios import with_ratios
 from polars_mvn.formulas.unequal_covariances import ErrorCovariance
 from polars_mvn.sql import result_types
 from polars_mvn.sql.merge import RowLists
-from polars_mvn.sql.rows import Rows, paired
+from polars_mvn.sql.rows import Rows, flattened, paired, series
 from polars_mvn.sql.udf import Function
 from polars_mvn.state.frames import Field, array_column, result_frame
 from polars_mvn.state.selection import Selection
@@ -141,19 +141,19 @@ def regress(s: Rows, *, y: Selection, x: Selection | None = None, level: float =
 @_function("mvn_adjust", result_types.VECTOR)
 def adjust(p_values: pa.Array, *, adjust: Adjust = "holm") -> pa.Array:
     check_adjust(adjust)
-    lists = pl.Series(p_values)
-    if not (isinstance(lists.dtype, pl.List) and lists.dtype.inner.is_numeric()):
-        raise InputTypeError("Pass a list of p-values, as in mvn_adjust(list(p_value)).")
-    p, lengths = pl.Series(p_values.flatten()).cast(pl.Float64).to_numpy(), lists.list.len()
+    items, lengths = flattened(p_values, "p-values, as in mvn_adjust(list(p_value))")
+    if not (numbers := series("p_values", items)).dtype.is_numeric() and numbers.count():
+        raise InputTypeError(f"P-values must be numbers; got {items.type}.")
+    p = numbers.cast(pl.Float64).to_numpy()
     if (wrong := (p < 0) | (p > 1)).any():
         raise InputError(f"A p-value must lie between 0 and 1; got {p[wrong][0]}.")
-    found = adjusted(p, np.repeat(np.arange(len(lists)), lengths), adjust)
-    offsets = np.append(0, np.cumsum(lengths.to_numpy(), dtype=np.int32))
+    found = adjusted(p, np.repeat(np.arange(len(lengths)), lengths), adjust)
+    offsets = np.append(0, np.cumsum(lengths))
     return pa.ListArray.from_arrays(offsets, pa.array(found, from_pandas=True))
 
 
 def _numbers(values: pa.Array, name: str, *shape: int) -> Floats:
-    return read_values(pl.Series(name, values), np.ones(len(values), bool), shape)
+    return read_values(series(name, values), np.ones(len(values), bool), shape)
 
 
 def _stacked(a: Moments, b: Moments) -> Moments:

@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from polars_mvn.arrays import Ints, ranks
 from polars_mvn.core.merge import merge_by
-from polars_mvn.errors import InputTypeError
-from polars_mvn.sql.rows import Rows, kinds, require_same_window
+from polars_mvn.sql.rows import Rows, flattened, kinds, require_same_window
 from polars_mvn.state.combine import require_countable
 from polars_mvn.state.frames import lists_of
 from polars_mvn.state.state import State
@@ -26,10 +25,8 @@ class RowLists:
     @classmethod
     def of(cls, lists: pa.Array) -> RowLists:
         """Null rows are passed over, as SQL's aggregates pass over nulls."""
-        if not (pa.types.is_list(lists.type) or pa.types.is_large_list(lists.type)):
-            raise InputTypeError("Pass a list of rows of statistics, as in mvn_merge(list(s)).")
-        lengths = lists.value_lengths().fill_null(0).to_numpy()
-        rows, owners = Rows.of(lists.flatten()), np.repeat(np.arange(len(lists)), lengths)
+        items, lengths = flattened(lists, "rows of statistics, as in mvn_merge(list(s))")
+        rows, owners = Rows.of(items), np.repeat(np.arange(len(lists)), lengths)
         if (present := rows.present).false_count:
             kept = np.flatnonzero(present.to_numpy(zero_copy_only=False))
             rows, owners = rows.take(kept), owners[kept]

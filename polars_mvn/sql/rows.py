@@ -67,9 +67,10 @@ class Rows:
     def windows(self) -> dict[str, pa.Array | None]:
         """The keys along which the rows are rolling windows, or None for one that they lack."""
         listed = self.fields.get("rolling_keys")
-        if listed is None or not pa.types.is_list(listed.type):
+        if listed is None or listed.null_count == len(listed):
             return {}
-        return {name: self.keys.get(name) for name in listed.flatten().unique().to_pylist()}
+        names, _ = flattened(listed, "names as 'rolling_keys'")
+        return {name: self.keys.get(name) for name in names.unique().to_pylist()}
 
     def estimates(self) -> State:
         """A group for each row, without keys. The fit may be an iterative one."""
@@ -79,7 +80,7 @@ class Rows:
                 raise InputError(f"A {kind} fit has no scatter for each row. Open it in Python.")
         fields.pop("rolling_keys", None)
         fields |= {k: fields[k][:1] for k in SHARED if k in fields and _constant(fields[k])}
-        state = read_rows({name: pl.Series(values) for name, values in fields.items()})
+        state = read_rows({name: series(name, values) for name, values in fields.items()})
         return replace(state, keys=pl.DataFrame())
 
     def sample(self) -> State:
@@ -115,11 +116,25 @@ def require_same_window(name: str, first: pa.Array | None, second: pa.Array | No
         )
 
 
+def series(name: str, values: pa.Array) -> pl.Series:
+    try:
+        return pl.Series(name, values)
+    except pl.exceptions.PolarsError:
+        raise InputTypeError(f"{name!r} cannot have the type {values.type}.") from None
+
+
+def flattened(lists: pa.Array, expected: str) -> tuple[pa.Array, Ints]:
+    """The items of `lists` in one run, and each list's length. A null list has none."""
+    if not isinstance(lists.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        raise InputTypeError(f"Pass a list of {expected}.")
+    return lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()
+
+
 def kinds(arrays: Sequence[pa.Array], size: int) -> Ints:
     """A number for each row, which rows share if they agree in all of `arrays`."""
     if not (varying := [values for values in arrays if not _constant(values)]):
         return np.zeros(size, np.int64)
-    rows = pl.DataFrame({str(i): values for i, values in enumerate(varying)})
+    rows = pl.DataFrame({str(i): series("option", values) for i, values in enumerate(varying)})
     first = rows.with_row_index().select(pl.col("index").first().over(rows.columns))
     return first.to_series().to_numpy().astype(np.int64)
 

@@ -1,7 +1,6 @@
 """A Python function over whole vectors as a DuckDB function, behind a macro.
 
-The macro adds what DuckDB's Python functions lack: named arguments, defaults, and errors that
-read as any other in SQL.
+The macro adds what DuckDB's Python functions lack: named arguments and defaults.
 """
 
 from collections.abc import Callable, Sequence
@@ -53,27 +52,26 @@ class Function:
             p.name if p.default is p.empty else f"{p.name} := {_default(p.default)}"
             for p in self.parameters
         )
-        call = f"{self.inner_name}({', '.join(p.name for p in self.parameters)})"
-        # The lambda names the call's result, so that it is computed once.
-        checked = "lambda r: CASE WHEN r.refusal IS NULL THEN r.answer ELSE error(r.refusal) END"
-        return f"({declared}) AS list_transform([{call}], {checked})[1]"
+        return f"({declared}) AS {self.inner_name}({', '.join(p.name for p in self.parameters)})"
 
     def create(self, connection: duckdb.DuckDBPyConnection) -> None:
         def function(*vectors):  # type: ignore[no-untyped-def]
             # Annotations here would be read by DuckDB as SQL types.
-            return self._outcome([vector.combine_chunks() for vector in vectors])
+            return self._evaluate([vector.combine_chunks() for vector in vectors])
 
-        returns = duckdb.sqltype(f"STRUCT(answer {sql_type(self.returns)}, refusal VARCHAR)")
+        returns = duckdb.sqltype(sql_type(self.returns))
         connection.create_function(
             self.inner_name, function, None, returns, type="arrow", null_handling="special"
         )  # type: ignore[call-overload]
 
-    def _outcome(self, vectors: list[pa.Array]) -> pa.Array:
+    def _evaluate(self, vectors: list[pa.Array]) -> pa.Array:
+        # SQL's own error() would spare the prefix that DuckDB gives an exception. But it is
+        # volatile, so a query could not refer to the result by its alias.
         try:
             with np.errstate(all="ignore"):
-                return _outcomes(self._answers(vectors), None)
+                return self._answers(vectors)
         except MvnError as error:
-            return _outcomes(pa.nulls(len(vectors[0]), self.returns), f"{self.name}: {error}")
+            raise type(error)(f"{self.name}: {str(error).splitlines()[0]}") from None
 
     def _answers(self, vectors: list[pa.Array]) -> pa.Array:
         """Rows that differ in their columns, notes or options are computed apart."""
@@ -116,11 +114,6 @@ def _option(vector: pa.Array) -> Any:
 
 def _default(value: str | float | None) -> str:
     return "NULL" if value is None else repr(value)
-
-
-def _outcomes(answers: pa.Array, refusal: str | None) -> pa.Array:
-    refusals = pa.repeat(pa.scalar(refusal, pa.string()), len(answers))
-    return pa.StructArray.from_arrays([answers, refusals], ["answer", "refusal"])
 
 
 def _in_order(

@@ -10,12 +10,21 @@ ROWS = sample(0, [20, 30], 2)
 PAIR = "FROM s a, s b"
 
 
+@pytest.fixture(scope="module", params=["fit_em", "fit_robust"])
+def iterative(request):
+    return getattr(mvn, request.param)(ROWS, ["x", "y"])
+
+
 def refusal(db, query):
     with pytest.raises(duckdb.Error) as caught:
         db.sql(query).fetchall()
     message = str(caught.value)
     assert len(message) < 300
-    assert not any(text in message for text in ("Traceback", "UDF", "_mvn_", "covar_pop", "raw1"))
+    assert not any(text in message for text in (".py", "_mvn_", "covar_pop", "raw1"))
+    # DuckDB follows its own errors with the names that are near.
+    assert "\n" not in message or message.startswith(
+        ("Binder", "Catalog", "Invalid Input Error: mvn_stats")
+    )
     return message.splitlines()[0]
 
 
@@ -50,6 +59,10 @@ def refusal(db, query):
         ("SELECT mvn_hotelling_two_sample(u, s) FROM s, mvn_stats('visits', 'x') u", "different"),
         ("SELECT mvn_hotelling_one_sample(s, 'x') FROM s", "'mu' must hold 2 numbers"),
         ("SELECT mvn_log_likelihood(s, [0, 0], [[1, 2], [2, 1]]) FROM s", "no covariance matrix"),
+        ("SELECT mvn_hotelling_one_sample(s, INTERVAL 1 DAY) FROM s", "'mu' cannot have the type"),
+        ("SELECT mvn_regress(s, '^(a$') FROM s", "mvn_regress: y: cannot evaluate"),
+        (f"SELECT mvn_differences(a, b, ratios := {{r: [['x'], ['y']]}}) {PAIR}", "ratios must be"),
+        ("SELECT mvn_adjust(['a'])", "must be numbers"),
         ("SELECT mvn_adjust(0.5)", "as in mvn_adjust(list(p_value))"),
         ("SELECT mvn_adjust([5])", "between 0 and 1"),
     ],
@@ -72,10 +85,10 @@ def test_mistakes_are_named(db, query, said):
         "mvn_regress(s, 'x')",
     ],
 )
-def test_em_estimates_have_covariances_and_no_tests(db, call):
-    db.register("s", (em := mvn.fit_em(ROWS, ["x", "y"])).stats())
-    close(db.sql("SELECT mvn_cov(s) FROM s").fetchall()[0][0], em.cov())
-    assert "'em' estimates" in refusal(db, f"SELECT {call} FROM s")
+def test_em_and_robust_estimates_have_covariances_and_no_tests(db, iterative, call):
+    db.register("s", iterative.stats())
+    close(db.sql("SELECT mvn_cov(s) FROM s").fetchall()[0][0], iterative.cov())
+    assert "estimates, which cannot be tested or merged" in refusal(db, f"SELECT {call} FROM s")
 
 
 @pytest.mark.parametrize("kind", ["pooled_only", "pairwise"])

@@ -1,6 +1,6 @@
 """`mvn_merge` is `rollup`, and its rows are statistics like any other."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 
 import duckdb
 import numpy as np
@@ -37,11 +37,7 @@ def test_merging_keeps_all_of_the_state_far_from_zero(db):
 
 
 def test_merging_keeps_weights(db):
-    fit = mvn.fit(days(), ["x", "y"], group_by=["g", "day"])
-    moments = fit._state.moments
-    squares = 1.5 * moments.weight_squares
-    uneven = replace(moments, weight_squares=squares, dof=moments.weight**2 / squares - 1)
-    fit = mvn.Fit(replace(fit._state, moments=uneven))
+    fit = mvn.fit(days(), ["x", "y"], group_by=["g", "day"], weights=pl.col("x").abs() + 1)
     db.register("s", fit.stats())
     assert_same_moments(mvn.from_stats(db.sql(MERGED)), fit.rollup("g"))
 
@@ -67,6 +63,16 @@ def test_merged_rows_can_be_stored_and_merged_again_flat_or_as_structs(db):
         close(found.skewness, expected.skewness)
         cov = db.sql(f"SELECT mvn_cov({merged}) FROM {table} GROUP BY g ORDER BY g").fetchall()
         close(np.array(cov)[:, 0], expected.cov())
+
+
+def test_a_query_can_refer_to_a_result_by_its_alias_and_in_having(db):
+    db.register("s", (fit := mvn.fit(days(), group_by=["g", "day"])).stats())
+    found = db.sql("""
+        SELECT mvn_merge(list(s)) AS m, m['n'] AS size, mvn_cov(m) AS cov FROM s GROUP BY g
+        HAVING mvn_merge(list(s)).n > 200
+    """).pl()
+    assert found["size"].to_list() == [fit.rollup("g").n[1]]
+    close(found["cov"].to_list(), fit.rollup("g").cov()[1:])
 
 
 def test_a_window_of_rows_gives_rolling_statistics(db):
