@@ -35,7 +35,7 @@ def main():
         "n_workers": 2,
         "threads_per_worker": 1,
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
     }
     with LocalCluster(**options) as cluster, Client(cluster):
         # `groupby.cov` loses its workers at 20M rows, and raises at 16 columns.

@@ -12,7 +12,7 @@ if __name__ == "__main__":
     with (
         tempfile.TemporaryDirectory() as folder,
         Client(
-            processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None
+            processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as client,
     ):
         pl.read_parquet("data/flights.parquet").write_parquet(folder, partition_by="month")

@@ -17,14 +17,14 @@ from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.model.pairwise import PairwiseFit
 from polars_mvn.model.robust import RobustFit
 from polars_mvn.scan.plan import Missing, Plan
-from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.scan.thread_scan import ThreadScan
 from polars_mvn.sources.opening import Data, open_source
 from polars_mvn.sources.saved import collect_stats
 from polars_mvn.sources.stores import StorageOptions
-from polars_mvn.state import published, storage, stored
+from polars_mvn.state import published, saved_file, stats_frame
+from polars_mvn.state.saved_file import PathLike
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
-from polars_mvn.state.storage import PathLike
 lazy from polars_mvn.estimators import cached
 
 # The class that holds each estimator's results.
@@ -191,7 +191,7 @@ def normality(
 
 def load(path: PathLike) -> Fit | Any:
     """The fit that `save` wrote, bit for bit and of the same kind. A damaged file is refused."""
-    stats, verified = storage.load(path)
+    stats, verified = saved_file.load(path)
     try:
         return _opened(stats, verified=verified)
     except FormatError as error:
@@ -230,7 +230,7 @@ def from_moments(
 
 
 def _opened(stats: pl.DataFrame, *, verified: bool) -> Any:
-    state = stored.from_stats(stats, verified=verified)
+    state = stats_frame.from_stats(stats, verified=verified)
     if (kind := KINDS.get(state.notes.estimator)) is None:
         raise FormatError(
             f"The estimator {state.notes.estimator!r} is unknown. Upgrade polars_mvn."

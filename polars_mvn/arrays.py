@@ -70,3 +70,8 @@ def two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     total = a + b
     b_part = total - a
     return total, (a - (total - b_part)) + (b - b_part)
+
+
+def reciprocal(values: Floats) -> Floats:
+    """1 / values, and 0 unless they are positive."""
+    return 1 / np.where(values > 0, values, np.inf)

@@ -13,11 +13,11 @@ from polars_mvn.model.fit import Fit
 from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.model.pairwise import PairwiseFit
 from polars_mvn.model.robust import RobustFit
-from polars_mvn.scan.cluster import DaskScan, client_or_current
+from polars_mvn.scan.dask_scan import DaskScan, client_or_current
 from polars_mvn.scan.plan import Missing, Plan
 from polars_mvn.sources.stores import StorageOptions
+from polars_mvn.state.saved_file import PathLike
 from polars_mvn.state.selection import Selection
-from polars_mvn.state.storage import PathLike
 
 __all__ = ["fit", "fit_em", "fit_pairwise", "fit_robust", "normality"]
 

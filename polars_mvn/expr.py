@@ -13,7 +13,7 @@ from polars_mvn.estimators.moving import RowWindow, moving
 from polars_mvn.scan.plan import Missing
 from polars_mvn.state.frames import array_column
 from polars_mvn.state.selection import Selection
-from polars_mvn.state.stored import to_stats
+from polars_mvn.state.stats_frame import to_stats
 
 __all__ = ["corr", "cov", "ewm_corr", "ewm_cov", "rolling_corr", "rolling_cov", "stats"]
 

@@ -11,7 +11,7 @@ from polars_mvn.estimators.deferred import deferred_stats
 from polars_mvn.estimators.plain import summarise
 from polars_mvn.model.missing_bias import carrying_fit
 from polars_mvn.scan.plan import Missing, Plan
-from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.scan.thread_scan import ThreadScan
 from polars_mvn.sources.frames import Lazy
 from polars_mvn.sources.opening import open_source
 from polars_mvn.state.selection import Selection

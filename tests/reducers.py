@@ -13,7 +13,7 @@ from polars_mvn.core.moments import Moments
 from polars_mvn.runtime.threads import single_threaded
 from polars_mvn.scan.plan import Plan
 from polars_mvn.scan.reducer import merged
-from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.scan.thread_scan import ThreadScan
 from polars_mvn.sources.opening import open_source
 
 TOLERANCE = 1e-10

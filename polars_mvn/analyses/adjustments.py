@@ -14,7 +14,7 @@ type Ratios = Mapping[str, tuple[str, str]]
 type Covariates = Selection | Mapping[str, Selection]
 
 
-class Model(NamedTuple):
+class Adjustment(NamedTuple):
     """The positions of outcomes that share their covariates, and of those covariates."""
 
     covariates: Ints
@@ -41,7 +41,7 @@ def read_ratios(state: State, ratios: Ratios | None) -> tuple[tuple[str, ...], I
     return columns, top, bottom
 
 
-def read_models(columns: tuple[str, ...], covariates: Covariates | None) -> list[Model]:
+def read_models(columns: tuple[str, ...], covariates: Covariates | None) -> list[Adjustment]:
     """A covariate is no outcome, unless a mapping gives it covariates of its own."""
     position = {name: j for j, name in enumerate(columns)}
 
@@ -63,4 +63,4 @@ def read_models(columns: tuple[str, ...], covariates: Covariates | None) -> list
             outcomes.setdefault(own.get(j, shared), []).append(j)
     if not outcomes:
         raise InputError("covariates takes every fitted column, which leaves nothing to compare.")
-    return [Model(np.array(z, np.int64), np.array(y)) for z, y in outcomes.items()]
+    return [Adjustment(np.array(z, np.int64), np.array(y)) for z, y in outcomes.items()]

@@ -11,7 +11,8 @@ from polars_mvn.arrays import Floats
 from polars_mvn.core.linalg import Factor, factorise
 from polars_mvn.core.validity import covariance_fault
 from polars_mvn.errors import InputError, InputTypeError, SingularError, listing
-from polars_mvn.state.algebra import Combinations, combination_weights, finite_array, mapped
+from polars_mvn.state.algebra import Combinations, combination_weights, mapped
+from polars_mvn.state.numbers import finite_array
 from polars_mvn.state.selection import Selection, choose_fitted, element_name
 from polars_mvn.state.state import State
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.analyses.dimension_tests import dimension_tests
-from polars_mvn.analyses.separate import methods
+from polars_mvn.analyses.unequal_covariances import methods
 from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.linalg import apply, transposed
 from polars_mvn.core.result import Result

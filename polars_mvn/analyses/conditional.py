@@ -9,9 +9,9 @@ from polars_mvn.core.linalg import apply
 from polars_mvn.core.status import masked
 from polars_mvn.errors import InputError, InputTypeError
 from polars_mvn.scoring.conditional import conditioned
-from polars_mvn.state.algebra import finite_array
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.frames import Field, result_frame, text
+from polars_mvn.state.numbers import finite_array
 from polars_mvn.state.partitioned import Partitioned
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State

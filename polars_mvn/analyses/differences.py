@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.adjustments import Covariates, Model, Ratios, read_models, read_ratios
+from polars_mvn.analyses.adjustments import Adjustment, Covariates, Ratios, read_models, read_ratios
 from polars_mvn.analyses.pairs import Pairs
 from polars_mvn.analyses.stratified import Stratified
 from polars_mvn.arrays import Array, Floats, Ints, diagonal
@@ -19,8 +19,9 @@ from polars_mvn.formulas.poststratification import Cells
 from polars_mvn.formulas.ratios import Support, with_ratios
 from polars_mvn.formulas.t_tests import DifferenceCovariance, TTests, t_tests
 from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.state.by_name import rows_of
 from polars_mvn.state.frames import free_name, long_frame, text
-from polars_mvn.state.keys import Group, rows_of
+from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import Selection, choose_names
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
@@ -84,7 +85,7 @@ def differences(
 
 def compare_outcomes(
     found: Comparison,
-    models: list[Model],
+    models: list[Adjustment],
     ratios: tuple[Ints, Ints],
     shifts: Shifts,
     covariance: DifferenceCovariance,
@@ -159,7 +160,7 @@ def _over_strata(
 
 def _test(
     found: Comparison,
-    model: Model,
+    model: Adjustment,
     shifts: Shifts,
     support: Support | None,
     covariance: DifferenceCovariance,
@@ -188,7 +189,7 @@ def _test(
     return blockwise(work, len(found.a), max(moments.width, moments.p**2))
 
 
-def _dof_factors(cells: Cells, sides: Moments, model: Model) -> Floats:
+def _dof_factors(cells: Cells, sides: Moments, model: Adjustment) -> Floats:
     """Each outcome has its own degrees of freedom, as its variance differs between strata."""
     m, own = len(sides) // 2, cells.moments.own_scatter.select(model.columns)
     with np.errstate(all="ignore"):

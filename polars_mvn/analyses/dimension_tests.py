@@ -2,9 +2,13 @@
 
 import numpy as np
 
-from polars_mvn.analyses.hypotheses import Model
-from polars_mvn.analyses.separate import GroupCovariances, SeparateTerm, resolved
-from polars_mvn.analyses.terms import bias, stacked
+from polars_mvn.analyses.hypotheses import LinearModel
+from polars_mvn.analyses.terms import missing_bias_status, stacked
+from polars_mvn.analyses.unequal_covariances import (
+    GroupCovariances,
+    SeparateTerm,
+    choose_covariance,
+)
 from polars_mvn.arrays import Bools, Floats, diagonal
 from polars_mvn.core.linalg import apply, transposed
 from polars_mvn.core.projectors import Basis, Projector
@@ -12,7 +16,7 @@ from polars_mvn.core.spectra import singular_vectors
 from polars_mvn.core.status import Codes, Status
 from polars_mvn.formulas.manova import MultivariateTest, Roots, wilks_test
 from polars_mvn.formulas.missing_bias import Shifts
-from polars_mvn.formulas.unequal_covariances import ErrorCovariance, either
+from polars_mvn.formulas.unequal_covariances import ErrorCovariance, where_result
 from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.strata import Strata
 
@@ -24,7 +28,7 @@ def dimension_tests(
 
     Also says where the test is the separate one.
     """
-    covariance, (_, k) = resolved(strata.state, covariance), roots.shape
+    covariance, (_, k) = choose_covariance(strata.state, covariance), roots.shape
     earlier = np.arange(k)
     p, q = len(strata.state.columns) - earlier, strata.n_groups[:, None] - 1 - earlier
     with np.errstate(all="ignore"):
@@ -33,30 +37,32 @@ def dimension_tests(
         separate = np.full(roots.shape, covariance == "separate")
         test = pooled
         if covariance != "pooled":
-            term = stacked(_remainders(Model.of(strata, None), k, covariance))
+            term = stacked(_remainders(LinearModel.of(strata, None), k, covariance))
             own = wilks_test(Roots.of(term.values, p, q, q).rescaled(term.dofs))
             own = own.failing(term.status)
             if covariance == "auto":
                 separate = term.evidence.prefers_separate(pooled.log_p_value, own.log_p_value)
-            test = either(separate, own, pooled)
+            test = where_result(separate, own, pooled)
         if Shifts.of(strata.state.moments):
-            test = test.failing(_bias(Model.of(strata, None), separate[:, 0]))
+            test = test.failing(_bias(LinearModel.of(strata, None), separate[:, 0]))
     if (test.status == Status.BIASED_BY_MISSING).any():
         require_stratum("discriminants", strata, test.status)
     return test, separate
 
 
-def _bias(model: Model, separate: Bools) -> Codes:
+def _bias(model: LinearModel, separate: Bools) -> Codes:
     """(S, 1), the one-way MANOVA's check of dropped rows. Every component rests on those means."""
     (whole,) = model.hypotheses(1, intercept=False)
     variances = diagonal(model.error.matrix) / model.error.dof[:, None]
     if separate.any():
         own = GroupCovariances.of(model).term(whole, "separate").variances / whole.df[:, None]
         variances = np.where(separate[:, None], own, variances)
-    return bias(model.moved(whole)[:, None], variances[:, None], whole.df[:, None])[:, 0]
+    return missing_bias_status(model.moved(whole)[:, None], variances[:, None], whole.df[:, None])[
+        :, 0
+    ]
 
 
-def _remainders(model: Model, k: int, covariance: ErrorCovariance) -> list[SeparateTerm]:
+def _remainders(model: LinearModel, k: int, covariance: ErrorCovariance) -> list[SeparateTerm]:
     """The one-way term without its first 0, 1, ... k − 1 discriminants.
 
     Each takes one direction from the columns, and from the groups the contrast that it scores.

@@ -10,8 +10,9 @@ from polars_mvn.core.status import Status, first_failure
 from polars_mvn.errors import InputError, NotFoundError, listing
 from polars_mvn.formulas import divergence as formulas
 from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.state.by_name import subset
 from polars_mvn.state.frames import result_frame
-from polars_mvn.state.keys import Group, positions, subset
+from polars_mvn.state.keys import Group, positions
 from polars_mvn.state.refusals import require_group
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.shrinkage import ShrinkageLike, Shrinker

@@ -18,7 +18,8 @@ from polars_mvn.core.projectors import Basis, Partition, Projector
 from polars_mvn.errors import TooLargeError
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.runtime.memory import require_memory
-from polars_mvn.state.keys import index, subset
+from polars_mvn.state.by_name import subset
+from polars_mvn.state.keys import index
 from polars_mvn.state.strata import Strata
 
 # The decomposition's time grows with the square of this.

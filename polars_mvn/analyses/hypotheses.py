@@ -43,7 +43,7 @@ class Hypothesis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class LinearModel:
     """A model whose first `covariates` columns are continuous terms, ahead of the factors."""
 
     design: Design
@@ -51,7 +51,7 @@ class Model:
     covariates: int
 
     @classmethod
-    def of(cls, strata: Strata, formula: str | None, covariates: int = 0) -> Model:
+    def of(cls, strata: Strata, formula: str | None, covariates: int = 0) -> LinearModel:
         strata.state.require_groups()
         strata, terms = _one_way(strata) if formula is None else _factorial(strata, formula)
         return cls(Design(strata, spanned(terms)), terms, covariates)

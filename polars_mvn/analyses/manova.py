@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from polars_mvn.analyses.arguments import Contrast, contrasted, covariates_first
-from polars_mvn.analyses.hypotheses import Hypothesis, Model, SsType
-from polars_mvn.analyses.separate import GroupCovariances, resolved
-from polars_mvn.analyses.terms import bias, stacked, term_frame
+from polars_mvn.analyses.hypotheses import Hypothesis, LinearModel, SsType
+from polars_mvn.analyses.terms import missing_bias_status, stacked, term_frame
+from polars_mvn.analyses.unequal_covariances import GroupCovariances, choose_covariance
 from polars_mvn.arrays import Bools, diagonal
 from polars_mvn.core.status import Codes, first_failure
 from polars_mvn.errors import check_choice
 from polars_mvn.formulas.manova import TESTS, MultivariateTest, Roots, Roy, all_tests, eigenvalues
-from polars_mvn.formulas.unequal_covariances import ErrorCovariance, either
+from polars_mvn.formulas.unequal_covariances import ErrorCovariance, where_result
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
@@ -31,20 +31,20 @@ def manova(
     within: Selection | None,
 ) -> pl.DataFrame:
     check_choice("roy", roy, Roy)
-    covariance = resolved(state, covariance)
+    covariance = choose_covariance(state, covariance)
     state, q = covariates_first(state, covariates)
     strata = Strata.of(contrasted(state, contrast, keep=q), within)
     if contrast is None and not q:
         strata.require_levels()
     with np.errstate(all="ignore"):
-        model = Model.of(strata, formula, q)
+        model = LinearModel.of(strata, formula, q)
         hypotheses = model.hypotheses(ss_type, intercept=contrast is not None)
         names, test, separate = _tests(model, hypotheses, covariance, roy)
     return term_frame("MANOVA", model.strata, names, ss_type, test, separate, test=TESTS)
 
 
 def _tests(
-    model: Model, hypotheses: Iterable[Hypothesis], covariance: ErrorCovariance, roy: Roy
+    model: LinearModel, hypotheses: Iterable[Hypothesis], covariance: ErrorCovariance, roy: Roy
 ) -> tuple[list[str], MultivariateTest, Bools]:
     """The terms' names, their tests (S, terms, 4), and where those are the separate ones."""
     error, q = model.error, model.covariates
@@ -63,7 +63,9 @@ def _tests(
     roots = Roots.of(values, error.p - q, df, nu)
     pooled = _all_tests(roots, roy, status)
     residual = error.mapped(model.slopes_removed) if q else error
-    pooled_bias = bias(moved, diagonal(residual.matrix)[:, None] / nu[:, :, None], df)
+    pooled_bias = missing_bias_status(
+        moved, diagonal(residual.matrix)[:, None] / nu[:, :, None], df
+    )
     separate = np.full(pooled.status.shape, covariance == "separate")
     if not own:
         return names, pooled.failing(pooled_bias), separate
@@ -74,8 +76,12 @@ def _tests(
     test = replace(test, effect_size=np.broadcast_to(pooled.effect_size, test.f.shape))
     if covariance == "auto":
         separate = term.evidence.prefers_separate(pooled.log_p_value, test.log_p_value)
-    own_bias = bias(moved, term.variances / df[:, :, None], df)
-    return names, either(separate, test.failing(own_bias), pooled.failing(pooled_bias)), separate
+    own_bias = missing_bias_status(moved, term.variances / df[:, :, None], df)
+    return (
+        names,
+        where_result(separate, test.failing(own_bias), pooled.failing(pooled_bias)),
+        separate,
+    )
 
 
 def _all_tests(roots: Roots, roy: Roy, status: Codes) -> MultivariateTest:

@@ -10,8 +10,9 @@ from polars_mvn.arrays import Array, Ints, ranks
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, TooFewRowsError, check_choice
 from polars_mvn.runtime.memory import require_memory
+from polars_mvn.state.by_name import rows_of
 from polars_mvn.state.frames import labels, result_frame
-from polars_mvn.state.keys import Group, rows_of
+from polars_mvn.state.keys import Group
 from polars_mvn.state.refusals import require_any
 from polars_mvn.state.strata import Strata
 

@@ -8,9 +8,9 @@ import polars as pl
 
 from polars_mvn.analyses.arguments import Contrast
 from polars_mvn.analyses.covariance_tests import orthonormal
-from polars_mvn.analyses.hypotheses import Hypothesis, Model, SsType
-from polars_mvn.analyses.separate import GroupCovariances, resolved
-from polars_mvn.analyses.terms import bias, stacked, term_frame
+from polars_mvn.analyses.hypotheses import Hypothesis, LinearModel, SsType
+from polars_mvn.analyses.terms import missing_bias_status, stacked, term_frame
+from polars_mvn.analyses.unequal_covariances import GroupCovariances, choose_covariance
 from polars_mvn.arrays import Array, Floats, diagonal
 from polars_mvn.core.linalg import trace_of_product
 from polars_mvn.core.result import Result
@@ -18,7 +18,13 @@ from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.status import Codes, Status, flag
 from polars_mvn.core.tails import f_tail
 from polars_mvn.formulas.covariance_tests import epsilons
-from polars_mvn.formulas.unequal_covariances import Dofs, ErrorCovariance, Evidence, Ratios, either
+from polars_mvn.formulas.unequal_covariances import (
+    Dofs,
+    EigenvalueSummary,
+    ErrorCovariance,
+    Evidence,
+    where_result,
+)
 from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
@@ -55,11 +61,11 @@ def repeated_measures(
     contrast: Contrast | None,
     within: Selection | None,
 ) -> pl.DataFrame:
-    what, covariance = "repeated-measures tests", resolved(state, covariance)
+    what, covariance = "repeated-measures tests", choose_covariance(state, covariance)
     # Checked here, where the error can still name a column and not a contrast.
     require_stratum(what, raw := Strata.of(state, within), raw.finite)
     with np.errstate(all="ignore"):
-        model = Model.of(Strata.of(orthonormal(state, contrast), within), formula)
+        model = LinearModel.of(Strata.of(orthonormal(state, contrast), within), formula)
         groups = None if covariance == "pooled" else GroupCovariances.of(model)
         names, terms, own = [], [], []
         for hypothesis in model.hypotheses(ss_type, intercept=True):
@@ -72,20 +78,22 @@ def repeated_measures(
         k, effect = model.error.p, squares / (squares + error.mean_square * error.dofs.error)
         test = _test(squares / df, error, k, effect)
         separate = np.full(test.status.shape, covariance == "separate")
-        biased = bias(moved, error.mean_square[:, :, None] / np.sqrt(k), df)
+        biased = missing_bias_status(moved, error.mean_square[:, :, None] / np.sqrt(k), df)
         if own:
             own_error, evidence = stacked(own)
             other = _test(squares / df, own_error, k, effect).failing(error.status[:, :, None])
             if covariance == "auto":
                 separate = evidence.prefers_separate(test.log_p_value, other.log_p_value)
-            test = either(separate, other, test)
-            own_bias = bias(moved, own_error.mean_square[:, :, None] / np.sqrt(k), df)
+            test = where_result(separate, other, test)
+            own_bias = missing_bias_status(
+                moved, own_error.mean_square[:, :, None] / np.sqrt(k), df
+            )
             biased = np.where(separate, own_bias, biased)
     test = test.failing(biased)
     return term_frame(what, model.strata, names, ss_type, test, separate, method=CORRECTIONS)
 
 
-def _pooled(model: Model, hypothesis: Hypothesis) -> Error:
+def _pooled(model: LinearModel, hypothesis: Hypothesis) -> Error:
     error = model.error
     total = diagonal(error.matrix).sum(axis=1)
     constant = flag(total <= error.noise.sum(axis=1), Status.SINGULAR)
@@ -109,7 +117,7 @@ def _separate(groups: GroupCovariances, hypothesis: Hypothesis) -> tuple[Error, 
     scaled = omega.matrix / (q * level)[:, None, None]
     rms = np.sqrt(trace_of_product(scaled, scaled) * effective)
     ratios, nominal_dof = (
-        Ratios(total / (q * level), rms, effective),
+        EigenvalueSummary(total / (q * level), rms, effective),
         groups.nominal_dof(hypothesis),
     )
     evidence = Evidence.of(ratios, q, judged, nominal_dof, groups.skewed)

@@ -11,9 +11,9 @@ from polars_mvn.core.status import Codes, first_failure, masked
 from polars_mvn.errors import InputError
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.runtime.memory import require_memory
+from polars_mvn.state.by_name import frame_of, rows_of
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.frames import floats, free_name
-from polars_mvn.state.keys import frame_of, rows_of
 from polars_mvn.state.partitioned import Partitioned
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State

@@ -9,7 +9,8 @@ from polars_mvn.arrays import Array, Ints
 from polars_mvn.core.merge import merge_by
 from polars_mvn.errors import InputError, TooFewRowsError, listing
 from polars_mvn.formulas.poststratification import Cells
-from polars_mvn.state.keys import Group, index, subset
+from polars_mvn.state.by_name import subset
+from polars_mvn.state.keys import Group, index
 from polars_mvn.state.selection import Selection, choose_names
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata

@@ -21,8 +21,9 @@ from polars_mvn.formulas.missing_bias import Shifts, biased
 from polars_mvn.formulas.outliers import wishart_dof
 from polars_mvn.formulas.subgroups import SubgroupTest, subgroup_test
 from polars_mvn.runtime.blocks import blockwise
+from polars_mvn.state.by_name import subset
 from polars_mvn.state.frames import Field, null_where, result_frame, struct_of, text
-from polars_mvn.state.keys import positions, subset
+from polars_mvn.state.keys import positions
 from polars_mvn.state.refusals import require_group, require_stratum
 from polars_mvn.state.selection import Selection, choose_names
 from polars_mvn.state.state import State

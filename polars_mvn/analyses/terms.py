@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.separate import methods, needs_own_covariances
+from polars_mvn.analyses.unequal_covariances import methods, needs_own_covariances
 from polars_mvn.arrays import Array, Bools, Floats
 from polars_mvn.core.result import Result
 from polars_mvn.core.status import Codes, Status
 from polars_mvn.formulas.missing_bias import biased
+from polars_mvn.state.by_name import rows_of
 from polars_mvn.state.frames import Field, result_frame, text
-from polars_mvn.state.keys import rows_of
 from polars_mvn.state.refusals import require_stratum
 from polars_mvn.state.strata import Strata
 
@@ -25,11 +25,11 @@ def stacked(terms: Sequence[Any]) -> Any:
     return getattr(type(first), "_make", tuple)(fields)
 
 
-def bias(moved: Floats, variances: Floats, df: Array) -> Codes:
-    """(S, terms, 1), whether dropped rows `moved` (S, terms, k) a diagonal entry of H too far.
+def missing_bias_status(moved: Floats, variances: Floats, df: Array) -> Codes:
+    """(S, terms, 1), whether dropping rows changed a diagonal entry of H too much.
 
-    With one degree of freedom the limit is one standard error. It grows as the entry's own
-    standard deviation does, with √df.
+    `moved` (S, terms, k) holds the changes. With one degree of freedom the limit is one standard
+    error. It grows as the entry's own standard deviation does, with √df.
     """
     return biased((moved / variances).max(axis=2) / np.sqrt(df))[:, :, None]
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_mvn.analyses.arguments import covariates_first
 from polars_mvn.analyses.pairs import PairCovariance, Pairs
-from polars_mvn.analyses.separate import methods, needs_own_covariances
+from polars_mvn.analyses.unequal_covariances import methods, needs_own_covariances
 from polars_mvn.arrays import Bools
 from polars_mvn.formulas import hotelling
 from polars_mvn.formulas.missing_bias import Shifts
@@ -47,7 +47,9 @@ def compare(
         test = hotelling.pooled_two_sample(a, b, pooled.take(at), strata.pooled.dof[at], q)
         if moved is not None:
             test = test.failing(
-                hotelling.bias(a, b, strata.pooled.take(pairs.stratum[rows]), q, moved)
+                hotelling.missing_bias_status(
+                    a, b, strata.pooled.take(pairs.stratum[rows]), q, moved
+                )
             )
         return test, np.zeros(len(a), bool)
 

@@ -17,7 +17,7 @@ import polars as pl
 from polars_mvn.cache.summary import Summary
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import FormatError
-from polars_mvn.state.keys import frame_of, positional
+from polars_mvn.state.by_name import frame_of, positional
 from polars_mvn.state.state import State
 
 LENGTH_BYTES, DIGEST_BYTES = 8, 32

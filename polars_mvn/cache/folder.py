@@ -23,7 +23,7 @@ from polars_mvn.cache.entries import Reader, write_entry
 from polars_mvn.cache.summary import Summary
 from polars_mvn.errors import FormatError, InputError, InputTypeError
 from polars_mvn.sources.paths import URL
-from polars_mvn.state.storage import PathLike, expand_home
+from polars_mvn.state.saved_file import PathLike, expand_home
 
 type Kind = Literal["total", "files"]
 # Listing passes over names that start with "_", so the folder may lie inside the data.

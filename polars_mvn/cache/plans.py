@@ -17,7 +17,7 @@ from polars_mvn.errors import InputError
 from polars_mvn.scan.plan import Column, Plan
 from polars_mvn.sources.base import Request
 from polars_mvn.sources.files import Files
-from polars_mvn.state.keys import unnamed
+from polars_mvn.state.by_name import unnamed
 
 FUNCTION = "calls a Python function or a plugin, which may change without any sign"
 RANDOM = "draws random numbers"

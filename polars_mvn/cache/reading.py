@@ -17,10 +17,10 @@ from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.numbers import epsilon
 from polars_mvn.scan.plan import Column, Plan
-from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.scan.thread_scan import ThreadScan
 from polars_mvn.sources.base import Chunk
 from polars_mvn.sources.files import Files, Span
-from polars_mvn.state.keys import unnamed
+from polars_mvn.state.by_name import unnamed
 
 
 class Job(NamedTuple):

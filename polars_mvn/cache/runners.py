@@ -15,9 +15,9 @@ from polars_mvn.cache.summary import Summary, merged
 from polars_mvn.core.moments import values_per_group
 from polars_mvn.runtime.progress import Progress
 from polars_mvn.runtime.threads import affordable_threads, single_threaded
-from polars_mvn.scan.cluster import TASK_BYTES, TASK_VALUES, TASKS_PER_THREAD
+from polars_mvn.scan.dask_scan import TASK_BYTES, TASK_VALUES, TASKS_PER_THREAD
 from polars_mvn.scan.moments_reducer import MomentsReducer
-from polars_mvn.scan.stream import HEARTBEAT_SECONDS, thread_bytes
+from polars_mvn.scan.thread_scan import HEARTBEAT_SECONDS, thread_bytes
 
 # From this size on, a scan of its own costs a file less than a further key would.
 LARGE_FILE = 16 << 20

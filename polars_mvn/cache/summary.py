@@ -8,8 +8,9 @@ import polars as pl
 
 from polars_mvn.arrays import Bools, Floats, Ints
 from polars_mvn.core.merge import merge_by
+from polars_mvn.state.by_name import frame_of, rows_of, subset
 from polars_mvn.state.combine import MergeBuffer, Part
-from polars_mvn.state.keys import frame_of, index, rows_of, subset
+from polars_mvn.state.keys import index
 from polars_mvn.state.state import State
 
 # The key that numbers the files of a scan.

@@ -1,4 +1,4 @@
-"""The product loop: hold rows in a buffer, sort them by group, and add each group's runs."""
+"""Adding rows to records: hold them in a buffer, sort them by group, and add each group's runs."""
 
 from typing import Any
 

@@ -2,7 +2,6 @@
 
 from enum import IntEnum
 from functools import reduce
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -58,8 +57,3 @@ def masked(values: ArrayLike, status: Codes) -> Floats:
         return values
     mask = failed.reshape(failed.shape + (1,) * (values.ndim - status.ndim))
     return np.where(mask, np.nan, values)
-
-
-def answered(status: Codes, **fields: Any) -> dict[str, Array]:
-    """The `masked` fields, and then the status itself."""
-    return {name: masked(values, status) for name, values in fields.items()} | {"status": status}

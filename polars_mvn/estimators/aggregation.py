@@ -14,10 +14,10 @@ from polars_mvn.scan.batcher import Batcher
 from polars_mvn.scan.embeddings import mark_constant_elements
 from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.plan import Column, Missing, Plan, require_numeric
-from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.scan.thread_scan import ThreadScan
 from polars_mvn.sources.frames import Eager
+from polars_mvn.state.by_name import frame_of
 from polars_mvn.state.frames import free_name
-from polars_mvn.state.keys import frame_of
 from polars_mvn.state.selection import Selection, flattened
 from polars_mvn.state.state import State
 

@@ -22,15 +22,15 @@ from polars_mvn.estimators import plain
 from polars_mvn.scan.moments_reducer import fill_noise
 from polars_mvn.scan.numbers import epsilon
 from polars_mvn.scan.plan import Plan, element_count
-from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.scan.thread_scan import ThreadScan
 from polars_mvn.sources.base import Source
 from polars_mvn.sources.files import Files
 from polars_mvn.sources.opening import open_source
 from polars_mvn.sources.paths import can_list
 from polars_mvn.sources.stores import StorageOptions
-from polars_mvn.state.counters import without_counters
+from polars_mvn.state.row_number_columns import without_counters
+from polars_mvn.state.saved_file import PathLike
 from polars_mvn.state.state import State
-from polars_mvn.state.storage import PathLike
 
 
 def fit(

@@ -7,9 +7,9 @@ import polars as pl
 from polars_mvn.core.moments import Moments
 from polars_mvn.scan.plan import element_count
 from polars_mvn.scan.reducer import Scan
-from polars_mvn.state.keys import conformed
+from polars_mvn.state.key_dtypes import conformed
 from polars_mvn.state.state import State
-from polars_mvn.state.stored import to_stats
+from polars_mvn.state.stats_frame import to_stats
 
 
 def deferred_stats(

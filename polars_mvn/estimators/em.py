@@ -16,8 +16,9 @@ from polars_mvn.estimators.plain import require_rows
 from polars_mvn.formulas import em, em_solver, em_support
 from polars_mvn.scan.patterns import observed_in, summarise_patterns
 from polars_mvn.scan.reducer import Scan
+from polars_mvn.state.by_name import subset
 from polars_mvn.state.frames import Field, lists_of, result_frame
-from polars_mvn.state.keys import index, subset
+from polars_mvn.state.keys import index
 from polars_mvn.state.refusals import describe_singular, refuse
 from polars_mvn.state.state import State
 

@@ -7,7 +7,7 @@ from polars_mvn.estimators.plain import require_rows
 from polars_mvn.scan.embeddings import mark_constant_elements
 from polars_mvn.scan.pairwise_reducer import PairwiseReducer
 from polars_mvn.scan.reducer import Scan
-from polars_mvn.state.counters import noting_counters, without_counters
+from polars_mvn.state.row_number_columns import noting_counters, without_counters
 from polars_mvn.state.state import State
 
 

@@ -6,12 +6,12 @@ from functools import partial
 from polars_mvn.errors import TooFewRowsError
 from polars_mvn.estimators.missing_values import report_dropped, require_unbiased
 from polars_mvn.scan.embeddings import mark_constant_elements
-from polars_mvn.scan.engines.choice import preload
+from polars_mvn.scan.engines.savings import preload
 from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.plan import Plan
 from polars_mvn.scan.reducer import Scan
 from polars_mvn.scan.weights import require_weight
-from polars_mvn.state.counters import noting_counters, without_counters
+from polars_mvn.state.row_number_columns import noting_counters, without_counters
 from polars_mvn.state.state import State
 
 

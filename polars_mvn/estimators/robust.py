@@ -29,13 +29,13 @@ from polars_mvn.estimators.uniform_sample import UniformSample
 from polars_mvn.formulas import mcd
 from polars_mvn.formulas.concentration import squared_distances, subset_moments
 from polars_mvn.runtime.blocks import blockwise
-from polars_mvn.scan.alongside import Alongside
 from polars_mvn.scan.embeddings import mark_constant_elements
+from polars_mvn.scan.paired_reducer import ScanWithReducer
 from polars_mvn.scan.reducer import Scan
 from polars_mvn.scan.row_sample import SampleReducer
-from polars_mvn.state.counters import without_counters
 from polars_mvn.state.frames import Field, lists_of, null_where, result_frame, text
 from polars_mvn.state.refusals import describe_singular, refuse
+from polars_mvn.state.row_number_columns import without_counters
 from polars_mvn.state.state import State
 
 # The search costs the cube of the columns, and its correction was simulated up to here.
@@ -54,7 +54,7 @@ def fit_robust(scan: Scan, seed: int) -> State:
     scan.require_repeatable("fit_robust")
     if not any(isinstance(column.dtype, pl.List) for column in scan.plan.measured):
         _require_narrow(scan.plan.width)
-    first, bias = Alongside(scan, partial(SampleReducer, seed := int(seed))), None
+    first, bias = ScanWithReducer(scan, partial(SampleReducer, seed := int(seed))), None
     try:
         state = plain.fit(first)
     except BiasedByMissingError as error:

@@ -8,7 +8,7 @@ import numpy as np
 from polars_mvn.arrays import Floats
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import ReadError
-from polars_mvn.scan.batch import Batch, either
+from polars_mvn.scan.batch import Batch, any_mask
 from polars_mvn.scan.lookup import Lookup
 from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.reducer import Scan
@@ -31,7 +31,7 @@ class TrimmedMoments(MomentsReducer):
         batch = batch.screened().select(self._columns)
         ids = self._lookup.ids(batch)
         near = self._distances.of(batch, ids)[0] <= self._limits[ids if batch.keys else 0]
-        super().add(replace(batch, incomplete=either([batch.incomplete, ~near])))
+        super().add(replace(batch, incomplete=any_mask([batch.incomplete, ~near])))
 
 
 def trimmed(

@@ -20,13 +20,13 @@ from polars_mvn.formulas.missing_bias import after_covariates, biased
 from polars_mvn.formulas.skewness import assumed_skewness, exceeds_limit, too_skewed
 from polars_mvn.formulas.unequal_covariances import (
     Dofs,
+    EigenvalueSummary,
     ErrorCovariance,
     Evidence,
-    Ratios,
-    either,
     hides_skewness,
     too_small,
     total_variance,
+    where_result,
     wishart_dof,
 )
 
@@ -95,9 +95,11 @@ def two_sample(
         other = _separate(a, b, gap := difference(a, b, None, covariates))
         evidence = _evidence(a, b, gap, common, factor, other.df2 + other.df1 - 1)
         separate = evidence.prefers_separate(test.log_p_value, other.log_p_value)
-        test = either(separate, other, test)
+        test = where_result(separate, other, test)
     if moved is not None:
-        own, pooled = (bias(a, b, scatter, covariates, moved) for scatter in (None, common))
+        own, pooled = (
+            missing_bias_status(a, b, scatter, covariates, moved) for scatter in (None, common)
+        )
         test = test.failing(np.where(separate, own, pooled))
     return test, separate
 
@@ -114,7 +116,9 @@ def pooled_two_sample(
     return _calibrated(t2, d2, a.p - covariates, nu, status)
 
 
-def bias(a: Moments, b: Moments, pooled: Scatter | None, covariates: int, moved: Floats) -> Codes:
+def missing_bias_status(
+    a: Moments, b: Moments, pooled: Scatter | None, covariates: int, moved: Floats
+) -> Codes:
     """Whether dropped rows moved any column's `difference` by too much."""
     if covariates:
         common = pooled or a.own_scatter + b.own_scatter
@@ -200,7 +204,9 @@ def _evidence(
     ratio *= ((common.dof - z) / scale)[:, None, None]
     skewed, one = too_skewed(a, b)[:, z:].any(axis=1), np.ones(1)
     skewed |= hides_skewness(common, z, np.minimum(a.n_effective, b.n_effective))
-    return Evidence.of(Ratios.of(ratio), one, Dofs(one, error_dof), _nominal_dof(a, b), skewed)
+    return Evidence.of(
+        EigenvalueSummary.of(ratio), one, Dofs(one, error_dof), _nominal_dof(a, b), skewed
+    )
 
 
 def _nominal_dof(a: Moments, b: Moments) -> Floats:

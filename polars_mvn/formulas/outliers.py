@@ -1,4 +1,4 @@
-"""How one row's squared distance from a mean of n rows is distributed, by an S on ν degrees.
+"""The distribution of a row's squared distance when the mean and covariance are estimated.
 
 A new row is independent of both, and its distance follows a scaled F. A fitted row pulls both
 towards itself, and its distance follows a scaled beta. Where ν is None, S is taken for the true

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Floats, Ints, diagonal, two_sum
+from polars_mvn.arrays import Array, Floats, Ints, diagonal, reciprocal, two_sum
 from polars_mvn.core.moments import ColumnMoments, Moments
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.segments import segment_sum
@@ -43,8 +43,8 @@ class Cells:
         average of the others.
         """
         cells, own = self.moments, self.moments.own_scatter
-        weight, dof = _inverse(self.sum(self._leverage)), _inverse(self._inverse_dof)
-        scale = self._variance_share * _inverse(own.dof) * dof[self.arm]
+        weight, dof = reciprocal(self.sum(self._leverage)), reciprocal(self._inverse_dof)
+        scale = self._variance_share * reciprocal(own.dof) * dof[self.arm]
         scatter = self.sum(own.matrix * scale[:, None, None])
         # Any of an arm's means is near enough to subtract first.
         anchor = np.zeros((self.size, cells.p))
@@ -72,8 +72,8 @@ class Cells:
         """
         dof = self.moments.dof[:, None]
         parts = np.where(dof > 0, self._variance_share[:, None] * variances, 0)
-        parts = parts * _inverse(self.sum(parts))[self.arm]
-        inverse = self.sum(parts**2 * _inverse(dof))
+        parts = parts * reciprocal(self.sum(parts))[self.arm]
+        inverse = self.sum(parts**2 * reciprocal(dof))
         return np.where(inverse > 0, self._inverse_dof[:, None] / inverse, 1)
 
     @cached_property
@@ -86,18 +86,18 @@ class Cells:
 
     @cached_property
     def _inverse_dof(self) -> Floats:
-        return self.sum(self._variance_share**2 * _inverse(self.moments.dof))
+        return self.sum(self._variance_share**2 * reciprocal(self.moments.dof))
 
     def _normalised(self, weights: Floats) -> Floats:
-        return weights * _inverse(self.sum(weights))[self.arm]
+        return weights * reciprocal(self.sum(weights))[self.arm]
 
     def _skewness(self) -> Floats:
         """Within strata, from unbiased cumulants: small cells would otherwise hide it."""
         cells, n = self.moments, self.moments.n_effective
-        share = self._normalised(self._leverage * (n > 2)) * n * _inverse(n - 1)
+        share = self._normalised(self._leverage * (n > 2)) * n * reciprocal(n - 1)
         m2 = cells.squares() / cells.weight[:, None]
-        k3 = assumed_skewness(cells) * m2**1.5 * (share * n * _inverse(n - 2))[:, None]
-        return self.sum(k3) * _inverse(self.sum(m2 * share[:, None]) ** 1.5)
+        k3 = assumed_skewness(cells) * m2**1.5 * (share * n * reciprocal(n - 2))[:, None]
+        return self.sum(k3) * reciprocal(self.sum(m2 * share[:, None]) ** 1.5)
 
     def _dropped(self, arms: Moments) -> Floats | None:
         """Dropped rows under which each arm's shift is Σ share·shift, with the same noise."""
@@ -108,13 +108,8 @@ class Cells:
         fraction = lost.weight / (lost.weight + cells.weight[:, None])
         gap = (lost.mean - cells.mean) + (lost.residual - cells.residual)
         overall = self.sum(fraction * self._normalised(self._leverage)[:, None])
-        step = self.sum(gap * fraction * self.share[:, None]) * _inverse(overall)
+        step = self.sum(gap * fraction * self.share[:, None]) * reciprocal(overall)
         weight = arms.weight[:, None] * overall / (1 - overall)
         around = lost.squares + lost.weight * (gap - step[self.arm]) ** 2
-        squares = weight * self.sum(around) * _inverse(self.sum(lost.weight))
+        squares = weight * self.sum(around) * reciprocal(self.sum(lost.weight))
         return np.stack([weight, *two_sum(arms.mean, arms.residual + step), squares], axis=1)
-
-
-def _inverse(values: Floats) -> Floats:
-    """1 / values, and 0 unless they are positive."""
-    return 1 / np.where(values > 0, values, np.inf)

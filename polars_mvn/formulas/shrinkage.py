@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Floats, diagonal, outer
+from polars_mvn.arrays import Array, Floats, diagonal, outer, reciprocal
 from polars_mvn.core.linalg import trace_of_product
 from polars_mvn.core.result import Result
 from polars_mvn.core.scatter import Scatter
@@ -102,12 +102,12 @@ def fourth_moment_sums(
 def correlation_factors(s: Floats) -> Floats:
     """(G, 2, p), r̄/σ and σ: their outer product weights the mean of dᵢ³·dⱼ in ρ."""
     root = np.sqrt(diagonal(s))
-    return np.stack([_mean_correlation(s)[:, None] * _inverse(root), root], axis=1)
+    return np.stack([_mean_correlation(s)[:, None] * reciprocal(root), root], axis=1)
 
 
 def _mean_correlation(s: Floats) -> Floats:
     """r̄ (G,), over the pairs of columns that vary."""
-    scale = _inverse(np.sqrt(diagonal(s)))
+    scale = reciprocal(np.sqrt(diagonal(s)))
     varying = np.count_nonzero(scale, axis=1)
     total = _off_diagonal(s * scale[:, :, None] * scale[:, None, :])
     mean: Floats = total / np.maximum(varying * (varying - 1), 1)
@@ -117,7 +117,3 @@ def _mean_correlation(s: Floats) -> Floats:
 def _off_diagonal(matrices: Floats) -> Floats:
     total: Floats = matrices.sum(axis=(1, 2), where=~np.eye(matrices.shape[1], dtype=bool))
     return total
-
-
-def _inverse(values: Floats) -> Floats:
-    return 1 / np.where(values > 0, values, np.inf)

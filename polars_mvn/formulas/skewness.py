@@ -62,7 +62,7 @@ def too_skewed(a: Moments, b: Moments) -> Bools:
     return skewed
 
 
-def missed_the_tail(
+def explained_by_skewness(
     gamma: Floats,
     larger: Floats,
     smaller: Floats,

@@ -15,7 +15,7 @@ from polars_mvn.core.tails import f_tail, t_critical
 from polars_mvn.formulas.difference import Difference, difference
 from polars_mvn.formulas.missing_bias import Shifts, after_covariates, biased
 from polars_mvn.formulas.ratios import Support
-from polars_mvn.formulas.skewness import assumed_skewness, missed_the_tail
+from polars_mvn.formulas.skewness import assumed_skewness, explained_by_skewness
 
 type DifferenceCovariance = Literal["auto", "separate", "pooled", "pooled_all"]
 # Welch's squared error stands unless pooling would make it this many times as large.
@@ -177,7 +177,7 @@ def _missed_the_tail(
     own_a, own_b = (diagonal(share.matrix) for share in gap.shares)
     own_a, own_b = own_a * n_a[:, None], own_b * n_b[:, None]
     variance = larger(own_a, own_b)
-    return missed_the_tail(
+    return explained_by_skewness(
         larger(assumed_skewness(a), assumed_skewness(b))[:, q:],
         np.maximum(n_a, n_b),
         np.minimum(n_a, n_b),

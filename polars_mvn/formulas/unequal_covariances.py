@@ -21,11 +21,11 @@ from polars_mvn.formulas.skewness import ROWS_PER_SQUARED_SKEWNESS
 
 type ErrorCovariance = Literal["auto", "pooled", "separate"]
 
-# Limits for pooling on the `Ratios`,
+# Pooling stops when the eigenvalues' root mean square or mean passes these.
 MAX_RMS, MIN_MEAN = 1.1, 1 / 1.5
-# on ν_H as a share of the classical degrees of freedom,
+# It stops when ν_H falls below this share of the classical degrees of freedom.
 MIN_DOF_SHARE = 0.75
-# and, since many columns or groups magnify any departure, on the size of a pooled 5% test.
+# Many columns or groups magnify any departure, so the predicted size of a 5% test has limits too.
 LEVEL, MIN_SIZE, MAX_SIZE = 0.05, 0.001, 0.07
 # A shift of this many units of the Tracy–Widom distribution takes its 5% tail to about 7.5%.
 MAX_ROOT_SHIFT = 0.3
@@ -42,7 +42,7 @@ class Dofs(NamedTuple):
     error: Floats
 
 
-class Ratios(NamedTuple):
+class EigenvalueSummary(NamedTuple):
     """The mean and root mean square of the p ratios λ of Ω to its value under one covariance."""
 
     mean: Floats
@@ -50,7 +50,7 @@ class Ratios(NamedTuple):
     p: Array | int
 
     @classmethod
-    def of(cls, matrices: Floats) -> Ratios:
+    def of(cls, matrices: Floats) -> EigenvalueSummary:
         """From symmetric matrices (m, p, p) whose eigenvalues are λ."""
         p = matrices.shape[-1]
         return cls(
@@ -62,7 +62,7 @@ class Evidence(NamedTuple):
     """What the groups' own covariances say about pooling them.
 
     Attributes:
-        poolable: whether the classical test keeps its level and its power, or nobody can know.
+        poolable: whether the classical test keeps its level and power; true if that is unknown.
         doubtful: whether the separate test may reject too often.
         wider: whether the groups that weigh most are wider than the pool, beyond chance.
     """
@@ -73,7 +73,7 @@ class Evidence(NamedTuple):
 
     @classmethod
     def of(
-        cls, ratios: Ratios, q: Array, dofs: Dofs, nominal_dof: Floats, skewed: Bools
+        cls, ratios: EigenvalueSummary, q: Array, dofs: Dofs, nominal_dof: Floats, skewed: Bools
     ) -> Evidence:
         """For a hypothesis of rank q.
 
@@ -89,7 +89,7 @@ class Evidence(NamedTuple):
         apart |= multiple * _chi2_ratio(MAX_SIZE, df) > critical
         apart |= multiple * _chi2_ratio(MIN_SIZE, df) < critical
         wider = mean > _chi2_ratio(WIDER_ALPHA, p * nominal_dof)
-        return cls(~apart, skewed | rough(nominal_dof, p), wider)
+        return cls(~apart, skewed | has_few_dof(nominal_dof, p), wider)
 
     def prefers_separate(self, pooled: Floats, separate: Floats) -> Bools:
         """Where "auto" takes the separate test, given both tests' log p-values or NaN."""
@@ -102,7 +102,7 @@ class Evidence(NamedTuple):
         return ~poolable & ~np.isnan(pooled) & better
 
 
-def either[R: Result](chosen: Bools, first: R, second: R) -> R:
+def where_result[R: Result](chosen: Bools, first: R, second: R) -> R:
     """The entries of `first` where `chosen`, and those of `second` elsewhere."""
     fields: dict[str, Any] = {
         name: np.where(chosen, values, vars(second)[name]) for name, values in vars(first).items()
@@ -110,7 +110,7 @@ def either[R: Result](chosen: Bools, first: R, second: R) -> R:
     return replace(first, **fields)
 
 
-def features(whitened: Floats) -> Floats:
+def covariance_vectors(whitened: Floats) -> Floats:
     """Vectors f whose inner products are tr(B_g·B_h) + tr B_g · tr B_h, for B (G, p, p)."""
     rows, columns = np.triu_indices(whitened.shape[-1])
     entries = whitened[:, rows, columns] * np.where(rows == columns, 1, np.sqrt(2))
@@ -142,7 +142,7 @@ def hides_skewness(pooled: Scatter, covariates: int, smallest: Array) -> Bools:
     return hidden
 
 
-def shifts_largest_root(ratios: Ratios, q: Array, hypothesis_dof: Array) -> Bools:
+def shifts_largest_root(ratios: EigenvalueSummary, q: Array, hypothesis_dof: Array) -> Bools:
     """Whether pooling would upset Roy's test, which feels a low ν_H more than the others do.
 
     The largest root of a Wishart matrix with mean I lies near (1 + √(p/ν))².
@@ -154,13 +154,15 @@ def shifts_largest_root(ratios: Ratios, q: Array, hypothesis_dof: Array) -> Bool
     return shifted
 
 
-def rough(nominal_dof: Floats, p: Array | int) -> Bools:
+def has_few_dof(nominal_dof: Floats, p: Array | int) -> Bools:
     return nominal_dof < DOF_PER_COLUMN * p
 
 
 def too_small(smallest: Array, nominal_dof: Floats, p: int) -> Codes:
     """Whether a group has too few rows: one, or no more than p while much depends on it."""
-    return flag((smallest < 2) | ((smallest <= p) & rough(nominal_dof, p)), Status.TOO_FEW_ROWS)
+    return flag(
+        (smallest < 2) | ((smallest <= p) & has_few_dof(nominal_dof, p)), Status.TOO_FEW_ROWS
+    )
 
 
 def _chi2_ratio(alpha: float, df: Array) -> Floats:

@@ -11,11 +11,11 @@ from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.status import STATUS_NAMES, Codes
 from polars_mvn.errors import InputError
 from polars_mvn.model.display import Display
-from polars_mvn.state import algebra, storage
+from polars_mvn.state import algebra, saved_file
 from polars_mvn.state.keys import Group
+from polars_mvn.state.saved_file import PathLike
 from polars_mvn.state.state import State
-from polars_mvn.state.storage import PathLike
-from polars_mvn.state.stored import to_stats
+from polars_mvn.state.stats_frame import to_stats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +85,7 @@ class Grouped(ABC):
 
     def save(self, path: PathLike) -> None:
         """Write `stats()` as one Parquet file, for `load`. A failure leaves any old file whole."""
-        storage.save(self.stats(), path)
+        saved_file.save(self.stats(), path)
 
     def __repr__(self) -> str:
         return self._display().text()

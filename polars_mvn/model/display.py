@@ -10,8 +10,9 @@ import polars as pl
 from polars_mvn.arrays import Ints
 from polars_mvn.core.status import Codes
 from polars_mvn.errors import listing
+from polars_mvn.state.by_name import rows_of
 from polars_mvn.state.frames import Field, result_frame
-from polars_mvn.state.keys import python_rows, rows_of
+from polars_mvn.state.keys import python_rows
 from polars_mvn.state.state import State
 
 GROUPS_SHOWN, COLUMNS_SHOWN, LEFT_OUT_SHOWN, CELL_WIDTH = 10, 24, 8, 40

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_mvn.analyses import patterns
+from polars_mvn.analyses import em_results
 from polars_mvn.model.display import Display
 from polars_mvn.model.iterative import IterativeFit
 from polars_mvn.scoring import imputation
@@ -32,7 +32,7 @@ class EmFit(IterativeFit):
 
     def mle(self) -> pl.DataFrame:
         """A row for each group: `n`, `mean`, `cov`, `log_likelihood`, `iterations`, `status`."""
-        return patterns.mle(self._state)
+        return em_results.mle(self._state)
 
     def patterns(self) -> pl.DataFrame:
         """A row for each group and list of `missing` columns, commonest first: `n` and `share`.
@@ -40,7 +40,7 @@ class EmFit(IterativeFit):
         >>> mvn.fit_em(weather, ["temp", "wind_gust"]).patterns()["missing"].to_list()
         [['wind_gust'], []]
         """
-        return patterns.patterns(self._state)
+        return em_results.patterns(self._state)
 
     def little_mcar(self) -> pl.DataFrame:
         """H₀: values are missing completely at random, so each pattern has the same means.
@@ -48,7 +48,7 @@ class EmFit(IterativeFit):
         >>> mvn.fit_em(weather, ["wind_speed", "wind_gust"]).little_mcar()["p_value"].item()
         0.0
         """
-        return patterns.little(self._state)
+        return em_results.little(self._state)
 
     def impute(self) -> pl.Expr:
         """A struct of the columns, with each missing value filled by its conditional mean.

@@ -17,13 +17,14 @@ from polars_mvn.estimators.control_limits import (
 )
 from polars_mvn.formulas.outliers import RowKind
 from polars_mvn.plot.base import MAX_PANELS, Chart, Plotter, group_names, headings, key_names
+from polars_mvn.plot.downsampling import PeakBuckets
 from polars_mvn.plot.panels import Panels
 from polars_mvn.plot.peaks import Peaks
-from polars_mvn.plot.runs import Runs
 from polars_mvn.scan.second_pass import scan_for
 from polars_mvn.sources.opening import Data, open_source
+from polars_mvn.state.by_name import rows_of, subset
 from polars_mvn.state.covariance_set import Covariance
-from polars_mvn.state.keys import index, rows_of, subset
+from polars_mvn.state.keys import index
 from polars_mvn.state.selection import Selection, choose_names
 
 LIMITS = {
@@ -111,7 +112,7 @@ class SubgroupChart(Plotter):
             "value": test.t2,
             "upper": test.upper,
         }
-        runs = Runs(int(ids.max()) + 1)
+        runs = PeakBuckets(int(ids.max()) + 1)
         runs.add(pl.DataFrame(points)[scored], describe)
         reasons = listing(STATUS_NAMES[code] for code in np.unique(test.status) if code)
         note = f"Not scored: {len(state) - len(scored):,} of {len(state):,} subgroups ({reasons})."

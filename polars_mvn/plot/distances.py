@@ -31,7 +31,8 @@ from polars_mvn.scan.reducer import Scan
 from polars_mvn.scan.second_pass import scan_for
 from polars_mvn.scoring.normal import Normal
 from polars_mvn.sources.opening import Data, open_source
-from polars_mvn.state.keys import positions, rows_of
+from polars_mvn.state.by_name import rows_of
+from polars_mvn.state.keys import positions
 from polars_mvn.state.refusals import require_group
 from polars_mvn.state.state import State
 

@@ -9,7 +9,7 @@ from polars_mvn.arrays import Floats, Ints
 from polars_mvn.core.linalg import apply
 from polars_mvn.estimators.control_limits import Limits
 from polars_mvn.plot.base import MAX_PANELS
-from polars_mvn.plot.runs import Runs
+from polars_mvn.plot.downsampling import PeakBuckets
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scoring.coverage import Coverage, ScoringPass
@@ -27,7 +27,7 @@ class Points(NamedTuple):
 
 
 class Peaks(ScoringPass[Points]):
-    """Thins the rows' statistics to `Runs`: for each group if few have rows, or else all together.
+    """Thins the rows' statistics to `PeakBuckets`: for each group if few have rows, or else all together.
 
     A `smoothing` of 1 gives each row's own distance. With less, rows depend on those before them,
     so one reducer must see them all. `x` is among the batches' keys.
@@ -40,7 +40,7 @@ class Peaks(ScoringPass[Points]):
         self._upper, self._x = limits.limit.upper, x
         self._average = MovingAverage(normal, smoothing)
         self._seen = np.zeros(len(normal.state), bool)
-        self._apart, self._together = Runs(len(normal.state)), Runs(1)
+        self._apart, self._together = PeakBuckets(len(normal.state)), PeakBuckets(1)
 
     def add(self, batch: Batch) -> None:
         first, normal = self.coverage.rows, self.normal

@@ -11,7 +11,7 @@ import polars as pl
 from polars_mvn.arrays import Array, Bools, Floats, Ints, gather
 from polars_mvn.errors import NotFoundError, listing
 from polars_mvn.scan.numbers import Numbers
-from polars_mvn.state.keys import frame_of
+from polars_mvn.state.by_name import frame_of
 
 
 class Key(NamedTuple):
@@ -118,7 +118,7 @@ class Batch:
         return matrix
 
 
-def either(masks: Iterable[Bools | None]) -> Bools | None:
+def any_mask(masks: Iterable[Bools | None]) -> Bools | None:
     """The rows in any of `masks`."""
     given = [mask for mask in masks if mask is not None]
     return reduce(np.logical_or, given) if given else None

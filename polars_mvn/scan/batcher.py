@@ -11,14 +11,14 @@ import polars as pl
 
 from polars_mvn.arrays import Bools, Floats
 from polars_mvn.errors import InputError, TooFewRowsError, listing
-from polars_mvn.scan.batch import Batch, Key, either
+from polars_mvn.scan.batch import Batch, Key, any_mask
 from polars_mvn.scan.key_dtypes import KeyDtypes
 from polars_mvn.scan.numbers import Numbers, epsilon, screened, to_numbers
 from polars_mvn.scan.plan import Column, Plan, element_count, require_numeric
 from polars_mvn.scan.text_columns import undecided
 from polars_mvn.scan.weights import read_weights
 from polars_mvn.sources.base import Chunk
-from polars_mvn.state.keys import unnamed
+from polars_mvn.state.by_name import unnamed
 from polars_mvn.state.selection import element_name, require_distinct
 
 
@@ -139,7 +139,7 @@ class Batcher:
                     incomplete if old.incomplete is None else incomplete & ~old.incomplete
                 )
         found = self._incomplete(lacking, batch.weights, batch.keys)
-        incomplete = either([batch.incomplete, found])
+        incomplete = any_mask([batch.incomplete, found])
         return replace(batch, columns=columns, incomplete=incomplete, screen=None)
 
     def _incomplete(
@@ -154,7 +154,7 @@ class Batcher:
                 "missing='drop', or use fit_em."
             )
         self.count_missing(found, weights if self.plan.repeats else None, keys)
-        return either(found.values())
+        return any_mask(found.values())
 
     def count_missing(
         self, found: Mapping[str, Bools], repeats: Floats | None, keys: list[Key]

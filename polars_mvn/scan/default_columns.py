@@ -6,7 +6,7 @@ from collections.abc import Collection
 import polars as pl
 
 from polars_mvn.state.state import Notes
-from polars_mvn.state.stored import PANDAS_INDEX
+from polars_mvn.state.stats_frame import PANDAS_INDEX
 
 ROW_LABEL, IDENTIFIER, SOURCE_LABEL = "row label", "identifier", "partition, index or category"
 BOOLEAN, NOT_NUMERIC = "Boolean", "not numeric"

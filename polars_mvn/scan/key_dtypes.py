@@ -3,7 +3,7 @@
 import polars as pl
 
 from polars_mvn.errors import InputTypeError
-from polars_mvn.state.keys import all_null, common_dtype, exactly
+from polars_mvn.state.key_dtypes import all_null, common_dtype, exactly
 
 
 class KeyDtypes:

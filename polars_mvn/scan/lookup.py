@@ -8,7 +8,8 @@ import polars as pl
 from polars_mvn.arrays import Array
 from polars_mvn.runtime.engine import use_compiled
 from polars_mvn.scan.batch import Batch, Key
-from polars_mvn.state.keys import cast_key, positions, shared_dtype
+from polars_mvn.state.key_dtypes import cast_key, shared_dtype
+from polars_mvn.state.keys import positions
 lazy from polars_mvn.scan.engines.group_ids import GroupIds, UnsuitedKeysError
 
 # What a join costs for each row of either side.

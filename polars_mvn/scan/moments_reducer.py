@@ -11,10 +11,11 @@ from polars_mvn.runtime.blocks import each_block
 from polars_mvn.runtime.memory import ALWAYS_FITS, available_memory
 from polars_mvn.runtime.threads import Lock, thread_count
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scan.engines import choice, numpy_moments
+from polars_mvn.scan.engines import numpy_moments, savings
 from polars_mvn.scan.reducer import Reducer
+from polars_mvn.state.by_name import frame_of
 from polars_mvn.state.combine import MergeBuffer, Part, merge_states, require_state_memory
-from polars_mvn.state.keys import detached, frame_of, partition
+from polars_mvn.state.keys import detached, partition
 from polars_mvn.state.state import State
 lazy from polars_mvn.scan.engines.compiled_moments import CompiledMoments
 lazy from polars_mvn.scan.engines.group_ids import UnsuitedKeysError
@@ -97,7 +98,7 @@ class MomentsReducer(Reducer[State | None]):
 
     def _add_compiled(self, batch: Batch, groups: int) -> bool:
         """False if the batch, in which so many groups are known to be, is left for NumPy."""
-        if not choice.prefers_compiled(batch, groups, with_dropped=self._with_dropped):
+        if not savings.prefers_compiled(batch, groups, with_dropped=self._with_dropped):
             return False
         with self._lock:
             self._compiled = self._compiled or CompiledMoments(

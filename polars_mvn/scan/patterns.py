@@ -12,8 +12,9 @@ from polars_mvn.scan.batch import Batch, Key
 from polars_mvn.scan.embeddings import mark_constant_elements
 from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.reducer import Scan
-from polars_mvn.state.counters import counts_rows, noting_counters, without_counters
-from polars_mvn.state.keys import frame_of, index, subset
+from polars_mvn.state.by_name import frame_of, subset
+from polars_mvn.state.keys import index
+from polars_mvn.state.row_number_columns import counts_rows, noting_counters, without_counters
 from polars_mvn.state.state import State
 
 # Each pattern costs a p × p factorisation in every iteration.

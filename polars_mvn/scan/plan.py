@@ -22,8 +22,8 @@ from polars_mvn.scan.weights import choose_weight
 from polars_mvn.sources.base import Chunk, Piece, Pieces, Request, Source, reading
 from polars_mvn.sources.frames import Lazy
 from polars_mvn.sources.scans import FileQuery
-from polars_mvn.state.computed import noting_keys, shadowing
 from polars_mvn.state.selection import Chosen, Selection, choose, names_of, split_element
+from polars_mvn.state.shadowed_columns import noting_keys, shadowing
 from polars_mvn.state.state import Notes, State
 
 type Missing = Literal["auto", "drop", "raise"]

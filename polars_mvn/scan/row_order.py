@@ -13,7 +13,7 @@ import polars as pl
 
 from polars_mvn.arrays import Array
 from polars_mvn.errors import InputError
-from polars_mvn.state.keys import positional
+from polars_mvn.state.by_name import positional
 
 # The blocks differ in length, so that reversing the rows is not the same as swapping them.
 FIRST_ROWS, ROWS = 700, 1500

@@ -18,7 +18,9 @@ from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.lookup import Lookup
 from polars_mvn.scan.reducer import Reducer
 from polars_mvn.scan.row_hashes import buckets, row_hashes
-from polars_mvn.state.keys import detached, frame_of, index, rows_of, unified
+from polars_mvn.state.by_name import frame_of, rows_of
+from polars_mvn.state.key_dtypes import unified
+from polars_mvn.state.keys import detached, index
 
 # The rows that a group keeps are halved from the most, while all samples exceed so many values.
 MAX_ROWS, MAX_VALUES = 1 << 15, 1 << 24

@@ -14,10 +14,10 @@ from polars_mvn.scan.deviations import deviations
 from polars_mvn.scan.lookup import Lookup
 from polars_mvn.scan.plan import Plan
 from polars_mvn.scan.reducer import Reducer
-from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.scan.thread_scan import ThreadScan
 from polars_mvn.sources.base import Source
-from polars_mvn.state.computed import require_scorable
 from polars_mvn.state.selection import split_element
+from polars_mvn.state.shadowed_columns import require_scorable
 from polars_mvn.state.state import State
 
 # The share of a column's scatter by which two passes over the same rows may differ.

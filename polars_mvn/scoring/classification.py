@@ -18,10 +18,10 @@ from polars_mvn.scan.deviations import deviations
 from polars_mvn.scoring.expression import row_expression
 from polars_mvn.scoring.normal import Normal
 from polars_mvn.scoring.squares import matrices_of, squared_length
-from polars_mvn.state.algebra import finite_array
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.frames import labels, null_where, struct_of
 from polars_mvn.state.keys import matching, python_rows
+from polars_mvn.state.numbers import finite_array
 from polars_mvn.state.refusals import refuse
 from polars_mvn.state.selection import require_distinct
 from polars_mvn.state.shrinkage import ShrinkageLike

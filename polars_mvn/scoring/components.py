@@ -16,9 +16,9 @@ from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.deviations import deviations
 from polars_mvn.scan.lookup import Lookup
-from polars_mvn.scoring.answering import Answering
 from polars_mvn.scoring.expression import row_expression
 from polars_mvn.scoring.projection import Projection
+from polars_mvn.scoring.scorable_groups import ScorableGroups
 from polars_mvn.scoring.squares import matrices_of
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.frames import floats, nested, null_where
@@ -109,7 +109,7 @@ def _expression(
     compute: Callable[[Batch, Array], pl.Series],
 ) -> pl.Expr:
     state = columns.covariances.state
-    lookup, answering = Lookup(state.keys), Answering(columns.group_status(axes.status))
+    lookup, answering = Lookup(state.keys), ScorableGroups(columns.group_status(axes.status))
 
     def evaluate(batch: Batch) -> pl.Series:
         ids = answering.rows(batch, lookup.ids(batch))

@@ -13,12 +13,12 @@ from polars_mvn.formulas.conditional import partialled
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.lookup import Lookup
-from polars_mvn.scoring.answering import Answering
 from polars_mvn.scoring.expression import row_expression
 from polars_mvn.scoring.projection import Projection
+from polars_mvn.scoring.scorable_groups import ScorableGroups
+from polars_mvn.state.by_name import frame_of
 from polars_mvn.state.covariance_set import Covariance
 from polars_mvn.state.frames import floats, null_where
-from polars_mvn.state.keys import frame_of
 from polars_mvn.state.partitioned import Partitioned, two_sets
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
@@ -66,7 +66,7 @@ def conditional_mean(
     found, given = conditioned("conditional means", columns), state.select(predictors)
     slopes = Projection(given.moments, columns.by_group(found.slopes), "values")
     means = np.ascontiguousarray(state.moments.mean[:, state.positions(responses)].T)
-    lookup, answering = Lookup(state.keys), Answering(columns.group_status(found.status))
+    lookup, answering = Lookup(state.keys), ScorableGroups(columns.group_status(found.status))
 
     def compute(batch: Batch) -> pl.Series:
         ids = answering.rows(batch, lookup.ids(batch))

@@ -13,12 +13,12 @@ from polars_mvn.runtime.blocks import each_block
 from polars_mvn.runtime.engine import repeated
 from polars_mvn.runtime.memory import require_memory
 from polars_mvn.runtime.threads import single_threaded_blas
-from polars_mvn.scan.batch import Batch, Key, either
+from polars_mvn.scan.batch import Batch, Key, any_mask
 from polars_mvn.scan.numbers import Numbers, screened, to_numbers
 from polars_mvn.scan.plan import Column, element_count, require_numeric
-from polars_mvn.state.computed import require_known_keys, require_scorable
-from polars_mvn.state.keys import subset, unnamed
+from polars_mvn.state.by_name import subset, unnamed
 from polars_mvn.state.selection import split_element
+from polars_mvn.state.shadowed_columns import require_known_keys, require_scorable
 from polars_mvn.state.state import State
 
 # A batch is split among threads only into parts this many times the usual block.
@@ -116,7 +116,7 @@ def _batch(
         require_numeric([Column(name, name, series.dtype)])
         fitted = [j for whole, j in elements if whole == name] if at else []
         numbers.append(screened(_elements(series, at, fitted) if at else to_numbers(series)))
-    incomplete = either(column.incomplete for column in numbers)
+    incomplete = any_mask(column.incomplete for column in numbers)
     return Batch(numbers, [Key(key, unnamed(frame, key)) for key in keys], incomplete)
 
 

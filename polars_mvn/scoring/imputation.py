@@ -10,11 +10,11 @@ from polars_mvn.runtime.blocks import BLOCK_VALUES
 from polars_mvn.runtime.engine import use_compiled
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.lookup import Lookup
-from polars_mvn.scoring.answering import Answering
 from polars_mvn.scoring.expression import row_expression
 from polars_mvn.scoring.normal import Normal
+from polars_mvn.scoring.scorable_groups import ScorableGroups
+from polars_mvn.state.by_name import frame_of
 from polars_mvn.state.frames import floats
-from polars_mvn.state.keys import frame_of
 from polars_mvn.state.state import State
 lazy from polars_mvn.compiled.imputation import fill_missing
 
@@ -24,7 +24,11 @@ NANOSECONDS = 40
 
 def impute(state: State) -> pl.Expr:
     normal, lookup = Normal.of("imputed values", state, "separate"), Lookup(state.keys)
-    moments, precision, answering = state.moments, normal.factor.inverse(), Answering(normal.status)
+    moments, precision, answering = (
+        state.moments,
+        normal.factor.inverse(),
+        ScorableGroups(normal.status),
+    )
     mean, residual = map(np.ascontiguousarray, (moments.mean, moments.residual))
 
     def compute(batch: Batch) -> pl.Series:

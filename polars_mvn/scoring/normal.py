@@ -11,8 +11,8 @@ from polars_mvn.core.status import Codes
 from polars_mvn.formulas.outliers import residual_map
 from polars_mvn.runtime.blocks import blockwise
 from polars_mvn.scan.batch import Batch
-from polars_mvn.scoring.answering import Answering
 from polars_mvn.scoring.projection import Projection
+from polars_mvn.scoring.scorable_groups import ScorableGroups
 from polars_mvn.state.covariance_set import Covariance, CovarianceSet
 from polars_mvn.state.keys import Group, matching
 from polars_mvn.state.refusals import require_group
@@ -88,8 +88,8 @@ class Normal:
         return d2
 
     @cached_property
-    def _answering(self) -> Answering:
-        return Answering(self.status)
+    def _answering(self) -> ScorableGroups:
+        return ScorableGroups(self.status)
 
     @cached_property
     def _whitening(self) -> Projection:

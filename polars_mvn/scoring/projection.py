@@ -10,7 +10,7 @@ from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.moments import Moments
 from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.deviations import deviations
-from polars_mvn.scan.engines.choice import prefers_compiled_distances
+from polars_mvn.scan.engines.savings import prefers_compiled_distances
 from polars_mvn.scoring.squares import matrices_of, squared_length
 lazy from polars_mvn.compiled.distances import PackedMatrices
 

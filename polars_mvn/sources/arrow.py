@@ -13,7 +13,7 @@ from polars_mvn.errors import InputTypeError, ReadError
 from polars_mvn.sources.arrow_types import dtype_of, to_series
 from polars_mvn.sources.base import Chunk, Flat, Pieces, Request, Source, reading, regrouped
 from polars_mvn.sources.buffers import NATIVE, stored_values
-from polars_mvn.state.keys import frame_of
+from polars_mvn.state.by_name import frame_of
 from polars_mvn.state.selection import require_distinct
 
 # The commonest types, which need no closer look.

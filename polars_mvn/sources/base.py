@@ -12,7 +12,8 @@ lazy from polars.io.plugins import register_io_source
 from polars_mvn.arrays import Array, Bools, Ints
 from polars_mvn.errors import InputTypeError, MvnError, ReadError
 from polars_mvn.runtime.threads import thread_count
-from polars_mvn.state.keys import exactly, frame_of, subset, unnamed
+from polars_mvn.state.by_name import frame_of, subset, unnamed
+from polars_mvn.state.key_dtypes import exactly
 
 # A piece is this part of each thread's share of what is left, and has at most so many jobs.
 SHARES_PER_THREAD, MAX_JOBS = 3, 16

@@ -13,7 +13,7 @@ from polars_mvn.runtime.threads import thread_count
 from polars_mvn.sources.base import Chunk, Pieces, Request, Source, reading, regrouped, shares
 from polars_mvn.sources.query import batches
 from polars_mvn.sources.slices import LARGE_BYTES, sliced_batches
-from polars_mvn.state.keys import subset
+from polars_mvn.state.by_name import subset
 
 # Views cost no memory, so they may be this many times longer, if each thread still gets so many.
 MAX_STRETCH, CHUNKS_PER_THREAD = 4, 12

@@ -15,7 +15,7 @@ from polars_mvn.sources.frames import Eager
 from polars_mvn.sources.paths import ARROW_SUFFIXES, can_list, find_files, is_csv
 from polars_mvn.sources.scans import FileQuery, named_files, query_of_files, query_of_urls
 from polars_mvn.sources.stores import StorageOptions
-from polars_mvn.state.storage import PathLike
+from polars_mvn.state.saved_file import PathLike
 lazy from polars_mvn.sources import arrow
 lazy from polars_mvn.sources.dataset import Dataset
 lazy from polars_mvn.sources.files import Files

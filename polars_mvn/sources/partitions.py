@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import numpy as np
 import polars as pl
 
-from polars_mvn.state.keys import frame_of
+from polars_mvn.state.by_name import frame_of
 
 type Partition = dict[str, str | None]
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"

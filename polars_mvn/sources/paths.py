@@ -16,7 +16,7 @@ from polars_mvn.sources.base import reading
 from polars_mvn.sources.partitions import partition_of, shared_depth
 from polars_mvn.sources.stores import Entry, File, Local, StorageOptions, Store, Version
 from polars_mvn.sources.table_formats import refuse_tables
-from polars_mvn.state.storage import expand_home
+from polars_mvn.state.saved_file import expand_home
 
 ARROW_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
 TSV_SUFFIXES = (".tsv", ".tsv.gz", ".tsv.zst")

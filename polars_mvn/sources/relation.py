@@ -11,7 +11,7 @@ import pyarrow as pa
 from polars_mvn.errors import InputError, InputTypeError, listing
 from polars_mvn.sources.arrow import polars_schema, to_chunk
 from polars_mvn.sources.base import Chunk, Pieces, Request, Source, reading, regrouped
-from polars_mvn.state.keys import unnamed
+from polars_mvn.state.by_name import unnamed
 
 # The casts that take a type through Arrow whole, however `arrow_lossless_conversion` is set.
 CASTS = {

@@ -6,9 +6,9 @@ from polars_mvn.errors import FormatError, listing
 from polars_mvn.sources.base import Source, reading
 from polars_mvn.sources.frames import Lazy
 from polars_mvn.sources.stores import File
-from polars_mvn.state import storage
+from polars_mvn.state import saved_file
 from polars_mvn.state.frames import stored_name
-from polars_mvn.state.stored import FIELDS, VERSION_1
+from polars_mvn.state.stats_frame import FIELDS, VERSION_1
 lazy from polars_mvn.sources.files import Files
 
 
@@ -34,7 +34,7 @@ def collect_stats(source: Source) -> pl.DataFrame:
 def _verify(file: File) -> None:
     with file, file.open() as handle:
         try:
-            storage.verify(handle)
+            saved_file.verify(handle)
         except FormatError as error:
             raise FormatError(f"Cannot load {file.path}. {error}") from None
 

@@ -9,10 +9,11 @@ from polars_mvn.errors import TooLargeError
 from polars_mvn.model.fit import Fit
 from polars_mvn.scoring.normal import Normal
 from polars_mvn.sql.literals import identifier, literals, require_distinct_identifiers
-from polars_mvn.state.computed import require_scorable
+from polars_mvn.state.by_name import unnamed
 from polars_mvn.state.covariance_set import Covariance
-from polars_mvn.state.keys import Group, unnamed
+from polars_mvn.state.keys import Group
 from polars_mvn.state.selection import split_element
+from polars_mvn.state.shadowed_columns import require_scorable
 from polars_mvn.state.shrinkage import ShrinkageLike
 
 # DuckDB takes seconds to plan an expression of this many products.

@@ -12,7 +12,7 @@ from polars_mvn.analyses.arguments import covariates_first
 from polars_mvn.analyses.differences import Comparison, compare_outcomes, t_test_frame
 from polars_mvn.analyses.one_sample import one_sample_methods
 from polars_mvn.analyses.regression import Regression
-from polars_mvn.analyses.separate import methods
+from polars_mvn.analyses.unequal_covariances import methods
 from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.linalg import factorise
 from polars_mvn.core.moments import Moments
@@ -29,7 +29,7 @@ from polars_mvn.sql.rows import Rows, flattened, paired, series
 from polars_mvn.sql.udf import Function
 from polars_mvn.state.frames import Field, array_column, result_frame
 from polars_mvn.state.selection import Selection
-from polars_mvn.state.stored import read_values, to_stats
+from polars_mvn.state.stats_frame import read_values, to_stats
 
 type Compute = Callable[..., pa.Array]
 FUNCTIONS: list[Function] = []

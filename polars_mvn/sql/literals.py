@@ -6,8 +6,8 @@ from typing import Any
 import polars as pl
 
 from polars_mvn.errors import InputError, InputTypeError, listing
+from polars_mvn.state.key_dtypes import TEXT
 from polars_mvn.state.key_values import PER_SECOND, python_values
-from polars_mvn.state.keys import TEXT
 
 
 def identifier(name: str) -> str:

@@ -13,7 +13,7 @@ from polars_mvn.arrays import Ints
 from polars_mvn.errors import InputError, InputTypeError, listing
 from polars_mvn.state.frames import stored_name
 from polars_mvn.state.state import State
-from polars_mvn.state.stored import FIELDS, SHARED, read_rows
+from polars_mvn.state.stats_frame import FIELDS, SHARED, read_rows
 
 # The fields that mark fits which have no scatter for each row.
 REFUSED = {"pair_moments": "pairwise", "pooled_n": "pooled_only"}

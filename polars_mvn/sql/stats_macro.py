@@ -5,7 +5,7 @@ only through `_name`, which quotes an identifier, and `_quoted`, which makes a s
 """
 
 from polars_mvn.state.frames import SUFFIX
-from polars_mvn.state.stored import FIELDS, FORMAT_VERSION
+from polars_mvn.state.stats_frame import FIELDS, FORMAT_VERSION
 
 EPSILON, EPSILON_FLOAT = 2.0**-52, 2.0**-23
 # The third moment comes from x², whose rounding swamps it this many deviations from zero.

@@ -12,10 +12,11 @@ from polars_mvn.arrays import Floats
 from polars_mvn.core.merge import merge_by
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, InputTypeError
-from polars_mvn.state import computed
 from polars_mvn.state import keys as group_keys
+from polars_mvn.state import shadowed_columns
 from polars_mvn.state.combine import require_state_memory
 from polars_mvn.state.frames import result_frame
+from polars_mvn.state.numbers import finite_array
 from polars_mvn.state.selection import (
     Selection,
     choose,
@@ -80,7 +81,7 @@ def transform(state: State, combinations: Combinations) -> State:
     origins = {}
     for name, row in zip(combinations, weights, strict=True):
         used = [state.columns[j] for j in np.flatnonzero(row)]
-        found = [origin for column in used if (origin := computed.origin(state, column))]
+        found = [origin for column in used if (origin := shadowed_columns.origin(state, column))]
         if name in state.columns and (used != [name] or row.sum() != 1):
             found.append(name)
         if found:
@@ -110,16 +111,6 @@ def combination_weights(state: State, combinations: Combinations) -> Floats:
     return weights
 
 
-def finite_array(values: Any, option: str) -> Floats:
-    try:
-        array = np.array(values, dtype=float)
-    except TypeError, ValueError:
-        raise InputTypeError(f"{option} must be an array of numbers; got {values!r}.") from None
-    if not np.isfinite(array).all():
-        raise InputError(f"{option} must be finite; got {values!r}.")
-    return array
-
-
 def rollup(state: State, keys: Selection | None) -> State:
     schema = state.keys.schema
     chosen = choose(schema, keys, "rollup")
@@ -145,8 +136,8 @@ def rollup(state: State, keys: Selection | None) -> State:
         # The pooled scatter of a single group is that group's own.
         moments = replace(moments, scatter=moments.scatter[None], pooled_only=False)
     state = _keeping_keys(replace(state, keys=distinct, moments=moments), kept)
-    shadowed = computed.shadowing(chosen, schema)
-    return replace(state, notes=computed.noting_keys(state, shadowed, schema))
+    shadowed = shadowed_columns.shadowing(chosen, schema)
+    return replace(state, notes=shadowed_columns.noting_keys(state, shadowed, schema))
 
 
 def _keeping_keys(state: State, unchanged: Collection[str]) -> State:

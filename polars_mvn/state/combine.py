@@ -11,8 +11,9 @@ from polars_mvn.core.moments import Moments, values_per_group
 from polars_mvn.errors import InputError, TooLargeError, listing
 from polars_mvn.runtime.memory import require_memory
 from polars_mvn.runtime.threads import Lock
-from polars_mvn.state.counters import noted_counters, noting_counters, without_counters
-from polars_mvn.state.keys import index, unified
+from polars_mvn.state.key_dtypes import unified
+from polars_mvn.state.keys import index
+from polars_mvn.state.row_number_columns import noted_counters, noting_counters, without_counters
 from polars_mvn.state.state import Notes, State
 
 # Counts pass through float64, which holds whole numbers exactly up to here.

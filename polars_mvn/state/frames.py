@@ -9,7 +9,7 @@ import polars as pl
 from polars_mvn.arrays import Array, Ints
 from polars_mvn.core.status import STATUS_NAMES, Codes
 from polars_mvn.runtime.blocks import each_block
-from polars_mvn.state.keys import frame_of, rows_of
+from polars_mvn.state.by_name import frame_of, rows_of
 
 type Field = Array | pl.Series | str
 SUFFIX = "_mvn"

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from polars_mvn.core.moments import Moments
 from polars_mvn.core.validity import covariance_fault, excess_rank
 from polars_mvn.errors import InputError
-from polars_mvn.state.algebra import finite_array
 from polars_mvn.state.combine import require_countable
 from polars_mvn.state.keys import partition
+from polars_mvn.state.numbers import finite_array
 from polars_mvn.state.selection import require_distinct
 from polars_mvn.state.state import State
-from polars_mvn.state.stored import float64_noise
+from polars_mvn.state.stats_frame import float64_noise
 
 
 def from_moments(

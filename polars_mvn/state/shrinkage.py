@@ -11,8 +11,9 @@ from polars_mvn.arrays import Bools, Floats, Rows
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.errors import InputError, NotFoundError, check_choice, listing
 from polars_mvn.formulas.shrinkage import Target, oas, shrunk
+from polars_mvn.state.by_name import subset
 from polars_mvn.state.frames import result_frame
-from polars_mvn.state.keys import Group, describe_row, index, matching, positions, subset
+from polars_mvn.state.keys import Group, describe_row, index, matching, positions
 
 type ShrinkageLike = Shrinkage | Literal["oas"] | float | None
 

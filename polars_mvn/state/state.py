@@ -9,7 +9,8 @@ import polars as pl
 from polars_mvn.arrays import Ints
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, NotFoundError, TooFewRowsError, listing
-from polars_mvn.state.keys import describe_row, rows_of, unnamed
+from polars_mvn.state.by_name import rows_of, unnamed
+from polars_mvn.state.keys import describe_row
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.segments import segment_sum
 from polars_mvn.core.status import Codes, Status, flag, worst_by
 from polars_mvn.errors import InputError
-from polars_mvn.state.keys import Group, describe_row, index, matching, subset
+from polars_mvn.state.by_name import subset
+from polars_mvn.state.keys import Group, describe_row, index, matching
 from polars_mvn.state.levels import require_labels
 from polars_mvn.state.selection import Selection, choose_names
 from polars_mvn.state.state import State

@@ -10,9 +10,10 @@ import polars as pl
 from polars_mvn.arrays import Floats, Ints
 from polars_mvn.core.windows import Windows, merge_windows
 from polars_mvn.errors import InputError, InputTypeError, check_choice, check_count
+from polars_mvn.state.by_name import subset, unnamed
 from polars_mvn.state.combine import require_state_memory
 from polars_mvn.state.half_lives import HalfLife, in_key_units
-from polars_mvn.state.keys import index, subset, unnamed
+from polars_mvn.state.keys import index
 from polars_mvn.state.selection import choose_names
 from polars_mvn.state.state import State
 

@@ -185,7 +185,12 @@ def test_a_cluster_checks_as_one_machine_does(weather):
     parts = [part.lazy() for part in weather.iter_slices(9000)]
     with pytest.raises(mvn.BiasedByMissingError) as local:
         mvn.fit(weather, WIND)
-    options = {"processes": False, "n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "processes": False,
+        "n_workers": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with (
         Client(protocol="tcp://", **options) as client,
         pytest.raises(mvn.BiasedByMissingError) as remote,

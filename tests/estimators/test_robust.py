@@ -12,7 +12,7 @@ from scipy import stats
 import polars_mvn as mvn
 from polars_mvn.formulas import mcd
 from polars_mvn.scan import row_sample
-from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.scan.thread_scan import ThreadScan
 from tests.support import ROOT, assert_scatter, exact_moments, frame, grouped
 
 R = json.loads((ROOT / "tests/oracle/robust.json").read_text())

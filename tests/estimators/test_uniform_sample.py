@@ -12,12 +12,12 @@ from polars_mvn.estimators.trimmed import TrimmedMoments
 from polars_mvn.estimators.uniform_sample import UniformSample
 from polars_mvn.runtime import memory
 from polars_mvn.scan import row_sample
-from polars_mvn.scan.alongside import Both
 from polars_mvn.scan.moments_reducer import MomentsReducer
+from polars_mvn.scan.paired_reducer import PairedReducer
 from polars_mvn.scan.plan import Plan
 from polars_mvn.scan.row_hashes import BUCKETS, RepeatCounts
 from polars_mvn.scan.row_sample import SampleReducer
-from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.scan.thread_scan import ThreadScan
 from polars_mvn.sources.opening import open_source
 from tests.reducers import assert_merged_equals_sequential
 from tests.support import frame, sample
@@ -82,7 +82,7 @@ def test_the_reducers_merge(engine, monkeypatch):
     rows = rows.with_columns(pl.when(pl.row_index() % 17 > 0).then("y"))
     state, repeats = mvn.fit(rows, group_by="g")._state, 1.0 + np.arange(BUCKETS) % 3
     for make in (
-        partial(Both, MomentsReducer, partial(SampleReducer, 0)),
+        partial(PairedReducer, MomentsReducer, partial(SampleReducer, 0)),
         partial(SampleReducer, 0, repeats),
         partial(RepeatCounts, 0),
         partial(TrimmedMoments, state, np.tile(np.eye(2), (4, 1, 1)), np.array([1.0, 2, 3, 4])),

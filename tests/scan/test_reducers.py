@@ -10,8 +10,8 @@ import polars_mvn as mvn
 from polars_mvn.estimators.control_limits import row_limits
 from polars_mvn.estimators.distance_histogram import DistanceHistogram
 from polars_mvn.estimators.normality import PowerSums
+from polars_mvn.plot.downsampling import MAX_POINTS
 from polars_mvn.plot.peaks import Peaks
-from polars_mvn.plot.runs import MAX_POINTS
 from polars_mvn.scan.moments_reducer import MomentsReducer
 from polars_mvn.scan.patterns import PatternReducer
 from polars_mvn.scoring.normal import Normal

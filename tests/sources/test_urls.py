@@ -173,7 +173,9 @@ def test_dask_workers_see_the_partitions_of_all_the_urls(bucket, options, extra)
     for k in ("1", "a"):
         bucket.put(f"k={k}/a.parquet", frame(B))
     urls = [f"{bucket.url}/k={k}/a.parquet" for k in ("1", "a")]
-    with Client(processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None):
+    with Client(
+        processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ):
         fit = mvn.distributed.fit(urls, group_by="k", storage_options=options | extra)
     assert fit.groups["k"].to_list() == ["1", "a"]
     close(fit.scatter, [A, A])

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import polars_mvn as mvn
-from polars_mvn.state.stored import FIELDS
+from polars_mvn.state.stats_frame import FIELDS
 from tests.support import SIZE, assert_same_fit, close, sample
 
 MERGED = "SELECT g, unnest(mvn_merge(list(s))) FROM s GROUP BY g"

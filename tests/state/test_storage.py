@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import polars_mvn as mvn
-from polars_mvn.state import storage
+from polars_mvn.state import saved_file
 from tests.support import ROOT, SIZE, A, B, assert_same_fit, close, grouped, sample
 
 
@@ -118,7 +118,7 @@ def test_inconsistent_files_are_refused(tmp_path, change, message):
 def test_no_flipped_bit_loads_as_other_numbers(species, tmp_path):
     species.save(path := tmp_path / "fit.parquet")
     whole, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
-    mark = whole.index(storage.MARK)
+    mark = whole.index(saved_file.MARK)
     for at in [*rng.integers(0, len(whole), 300), *range(len(whole) - 8, len(whole)), mark]:
         damaged = bytearray(whole)
         damaged[at] ^= 1 << rng.integers(7)

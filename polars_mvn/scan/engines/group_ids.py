@@ -13,7 +13,9 @@ from polars_mvn.arrays import Array, Ints, gather
 from polars_mvn.compiled.hash_table import WANTED, HashTable, renumber
 from polars_mvn.scan.batch import Key
 from polars_mvn.scan.engines.key_encoding import encode, shared_text, views_of
-from polars_mvn.state.keys import TEXT, detached, frame_of
+from polars_mvn.state.by_name import frame_of
+from polars_mvn.state.key_dtypes import TEXT
+from polars_mvn.state.keys import detached
 
 # The ids of a dictionary this short are remembered in Python, which takes far fewer calls.
 LISTED = 512

@@ -7,7 +7,7 @@ from polars_mvn.core.status import Codes, Status
 from polars_mvn.scan.batch import Batch
 
 
-class Answering:
+class ScorableGroups:
     """For groups with this `status` (G,)."""
 
     def __init__(self, status: Codes) -> None:

@@ -18,7 +18,7 @@ from polars_mvn.runtime.progress import QUIET_SECONDS, watched
 from polars_mvn.runtime.threads import single_threaded
 from polars_mvn.scan.plan import Plan
 from polars_mvn.scan.reducer import Reducer, Scan, merged
-from polars_mvn.scan.stream import ThreadScan
+from polars_mvn.scan.thread_scan import ThreadScan
 from polars_mvn.sources import scans
 from polars_mvn.sources.base import Source
 from polars_mvn.sources.files import Files

@@ -15,8 +15,8 @@ from polars_mvn.core.moments import Moments, rounding_noise
 from polars_mvn.core.status import Status
 from polars_mvn.core.validity import covariance_fault, excess_rank, pairwise_fault
 from polars_mvn.errors import FormatError, listing
+from polars_mvn.state.by_name import frame_of, unnamed
 from polars_mvn.state.combine import MAX_ROWS, merge_states
-from polars_mvn.state.counters import ROW_COUNTER, noting_counters, without_counters
 from polars_mvn.state.frames import (
     nested,
     null_where,
@@ -25,7 +25,8 @@ from polars_mvn.state.frames import (
     stored_name,
     text,
 )
-from polars_mvn.state.keys import frame_of, index, unnamed
+from polars_mvn.state.keys import index
+from polars_mvn.state.row_number_columns import ROW_COUNTER, noting_counters, without_counters
 from polars_mvn.state.state import Notes, State
 
 FORMAT_VERSION = 2

@@ -11,7 +11,7 @@ from polars_mvn.plot.base import MAX_MARKS
 MAX_POINTS = 1000
 
 
-class Runs:
+class PeakBuckets:
     """A series for each of `panels`. Its runs double in length as it grows.
 
     A point has its `panel`, its `value` and its `upper` limit. A run is its highest point relative
@@ -32,7 +32,7 @@ class Runs:
         added = np.bincount(points["panel"].to_numpy(), minlength=len(self.lengths))
         self._append(describe(self._thinned([self._placed(points, added)])))
 
-    def merge(self, other: Runs, renumber: pl.Expr) -> None:
+    def merge(self, other: PeakBuckets, renumber: pl.Expr) -> None:
         """Append another's runs. Each stays whole, so those here may come out a little uneven."""
         for runs in other._runs:
             self._append(self._placed(runs.with_columns(renumber), other.lengths))

@@ -8,7 +8,7 @@ from polars_mvn.scan.batch import Batch
 from polars_mvn.scan.reducer import Reducer, Scan
 
 
-class Both[First, Second](Reducer[tuple[First, Second]]):
+class PairedReducer[First, Second](Reducer[tuple[First, Second]]):
     """Two reducers as one. Each must allow its threads to be "shared"."""
 
     threads = "shared"
@@ -35,7 +35,7 @@ class Both[First, Second](Reducer[tuple[First, Second]]):
         return self._first.finish(), self._second.finish()
 
 
-class Alongside[Further](Scan):
+class ScanWithReducer[Further](Scan):
     """`scan`, with a reducer from `further` in each run. Its latest answer is `outcome`."""
 
     outcome: Further
@@ -46,6 +46,6 @@ class Alongside[Further](Scan):
         self.repeatable, self.expected_rows = scan.repeatable, scan.expected_rows
 
     def run[Outcome](self, make: Callable[[], Reducer[Outcome]]) -> Outcome:
-        wanted, self.outcome = self._scan.run(partial(Both, make, self._further))
+        wanted, self.outcome = self._scan.run(partial(PairedReducer, make, self._further))
         self.missing = self._scan.missing
         return wanted

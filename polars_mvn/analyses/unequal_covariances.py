@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_mvn.analyses.hypotheses import Hypothesis, Model
+from polars_mvn.analyses.hypotheses import Hypothesis, LinearModel
 from polars_mvn.arrays import Array, Bools, Floats, diagonal
 from polars_mvn.core.linalg import Factor, congruent, dot, trace_of_product
 from polars_mvn.core.scatter import Scatter
@@ -18,10 +18,10 @@ from polars_mvn.formulas.manova import eigenvalues
 from polars_mvn.formulas.skewness import assumed_skewness, exceeds_limit
 from polars_mvn.formulas.unequal_covariances import (
     Dofs,
+    EigenvalueSummary,
     ErrorCovariance,
     Evidence,
-    Ratios,
-    features,
+    covariance_vectors,
     hides_skewness,
     shifts_largest_root,
     too_small,
@@ -46,11 +46,11 @@ class SeparateTerm(NamedTuple):
 class GroupCovariances:
     """Each group's covariance of the responses, about the model's common slopes."""
 
-    model: Model
+    model: LinearModel
     own: Scatter
 
     @classmethod
-    def of(cls, model: Model) -> GroupCovariances:
+    def of(cls, model: LinearModel) -> GroupCovariances:
         own, z = model.strata.state.moments.own_scatter, slice(model.covariates)
         if model.covariates:
             ids, inverse = model.strata.ids, model.error.block(z).factor().inverse()
@@ -138,7 +138,7 @@ class GroupCovariances:
 
         def measure(covariances: Floats, strata: Array) -> Floats:
             whitener = factor.whitener[strata] if len(omega.dof) > 1 else factor.whitener[0]
-            return features(congruent(whitener, covariances))
+            return covariance_vectors(congruent(whitener, covariances))
 
         chance = (p + 3) / ((p + 1) * self.own.dof + p + 3)
         vectors = self.measured(measure)
@@ -148,7 +148,7 @@ class GroupCovariances:
             dofs, judged = (Dofs(np.minimum(d.hypothesis, most), d.error) for d in (dofs, judged))
         shares = hypothesis.weights * vectors[:, -1] / p
         unevenness = self._total(shares**3) / self._total(shares**2) ** 2
-        ratios = Ratios.of(
+        ratios = EigenvalueSummary.of(
             self._pooled_factor.sandwich(omega.matrix) / hypothesis.df[:, None, None]
         )
         evidence = Evidence.of(ratios, hypothesis.df, judged, nominal_dof, self.skewed)
@@ -163,7 +163,7 @@ class GroupCovariances:
         return SeparateTerm(values, diagonal(omega.matrix), dofs, unevenness, status, evidence)
 
     def _trace_dof(self, hypothesis: Hypothesis, vectors: Floats) -> Floats:
-        """The ν_H that gives tr Ω⁻¹H the right variance, from the groups' `features`.
+        """The ν_H that gives tr Ω⁻¹H the right variance, from the groups' `covariance_vectors`.
 
         It is the lower one when groups are wide in different directions, and all the statistics
         but Roy's are nearly that trace.
@@ -195,7 +195,7 @@ class GroupCovariances:
         return dot(total, total)
 
 
-def resolved(state: State, covariance: ErrorCovariance) -> ErrorCovariance:
+def choose_covariance(state: State, covariance: ErrorCovariance) -> ErrorCovariance:
     """The covariance to use with this fit."""
     check_choice("covariance", covariance, ErrorCovariance)
     if covariance == "separate":

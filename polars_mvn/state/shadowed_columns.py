@@ -10,15 +10,9 @@ from typing import Any
 import polars as pl
 
 from polars_mvn.errors import InputError
-from polars_mvn.state.keys import (
-    common_dtype,
-    describe,
-    frame_of,
-    positions,
-    python_rows,
-    subset,
-    unnamed,
-)
+from polars_mvn.state.by_name import frame_of, subset, unnamed
+from polars_mvn.state.key_dtypes import common_dtype
+from polars_mvn.state.keys import describe, positions, python_rows
 from polars_mvn.state.selection import Chosen, split_element
 from polars_mvn.state.state import Notes, State
 
@@ -47,7 +41,7 @@ def noting_keys(state: State, keys: dict[str, pl.Expr], schema: pl.Schema) -> No
 
 
 def origin(state: State, column: str) -> str | None:
-    """The source column whose name the measurement kept, or one that it is derived from did."""
+    """The source column that this measurement, or one that it derives from, is named after."""
     computed, element = state.notes.computed, split_element(column)
     return computed.get(column, computed.get(element[0]) if element else None)
 
@@ -91,7 +85,7 @@ def _are_comparable(*dtypes: pl.DataType) -> bool:
 
 
 def _is_idempotent(expr: pl.Expr, key: pl.DataFrame) -> bool:
-    """If so, a raw value that equals a group's key belongs to that group, as a truncated date."""
+    """Whether computing the key again leaves it unchanged, as truncating a date does."""
     try:
         again = key.lazy().select(expr).collect()
     except pl.exceptions.PolarsError:

@@ -7,8 +7,8 @@ from polars_mvn.analyses import estimates
 from polars_mvn.core.status import Status, first_failure, flag
 from polars_mvn.errors import InputError
 from polars_mvn.formulas.em import little_test
+from polars_mvn.state.by_name import rows_of
 from polars_mvn.state.frames import Field, result_frame, text
-from polars_mvn.state.keys import rows_of
 from polars_mvn.state.state import State
 
 
