@@ -6,6 +6,7 @@ import numpy as np
 
 from polars_mvn.arrays import Array, Bools, Floats, Ints
 from polars_mvn.compiled.compiler import kernel
+from polars_mvn.compiled.dropped import SUMS, add_dropped, list_incomplete
 from polars_mvn.compiled.pointers import (
     Pointer,
     add_to,
@@ -13,6 +14,7 @@ from polars_mvn.compiled.pointers import (
     offset,
     pointer,
     prefetch,
+    prefetch_far,
     row_of,
     store,
 )
@@ -26,7 +28,7 @@ from polars_mvn.compiled.records import (
     limit_after,
     move_origin,
 )
-from polars_mvn.compiled.row_buffer import fill, fill_rows, row_stride
+from polars_mvn.compiled.row_buffer import fill, fill_rows, next_addresses, row_stride
 from polars_mvn.compiled.simd import LANES, add, multiply, multiply_add, splat, subtract, turns
 from polars_mvn.compiled.sorting import (
     BOUNDS,
@@ -41,7 +43,8 @@ from polars_mvn.compiled.sorting import (
 from polars_mvn.compiled.tiles import MAX_TILES, TILE, multiply_strips
 
 # A cursor has the batch's next row; the rows in the buffer, and how many make a block; the groups
-# of the last block sorted, and how many of those have been added.
+# of the last block sorted, and how many of those have been added. Then comes an address for
+# each column.
 START, HELD, BLOCK, SORTED, ADDED = range(CURSOR := 5)
 # Strips are this much longer than a run, so that they do not all compete for the same cache sets.
 STAGGER = 8
@@ -60,9 +63,14 @@ def _centre(
     pitch: int,
     products: Pointer,
     cubes: Pointer,
+    coming: Pointer,
+    done: int,
 ) -> None:
     """Put rows, less the origin and times √w, in a strip for each four columns. On the way, add
     them to the sums, the cubes and the products inside each four.
+
+    The loop also fetches the next block, whose columns start at the addresses in `coming`, from
+    its row `done` on. Memory and arithmetic would otherwise take turns.
     """
     for j in range(0, width, LANES):
         origin, strip = load(record, HEADER + j), offset(strips, j // LANES * pitch)
@@ -70,6 +78,7 @@ def _centre(
         total2 = squares2 = near2 = far2 = third2 = splat(0.0)
         for i in range(count):
             prefetch(buffer, order[i + ROWS_AHEAD] * row_stride(width) + j)
+            prefetch_far(coming[j + (i & (LANES - 1))] + 8 * (done + i))
             x = share = d = subtract(load(buffer, order[i] * row_stride(width) + j), origin)
             if weighted:
                 share = multiply(splat(weights[order[i]]), x)
@@ -114,6 +123,7 @@ def _add_groups(
     weights: Floats,
     work: Array,
     buffer: Pointer,
+    coming: Pointer,
 ) -> float:
     """Add a sorted block's groups, from its k-th until its `last`. Returns the greatest depth."""
     fours, pitch = strips.shape
@@ -152,7 +162,21 @@ def _add_groups(
             count = min(most, np.int64(record[LIMIT] - n))
             n += count
         free = offset(pointer(strips), LANES * used)
-        _centre(record, width, buffer, rows, count, w, weighted, free, pitch, products, cubes)
+        _centre(
+            record,
+            width,
+            buffer,
+            rows,
+            count,
+            w,
+            weighted,
+            free,
+            pitch,
+            products,
+            cubes,
+            coming,
+            first,
+        )
         record[N], record[DEPTH] = n, record[DEPTH] + 1
         deepest = record[DEPTH] if record[DEPTH] > deepest else deepest
         first, used = first + count, used + count
@@ -166,30 +190,10 @@ def _add_groups(
     return deepest
 
 
-@kernel()
-def _drop_incomplete(
-    ids: Pointer,
-    incomplete: Pointer,
-    count: int,
-    weights: Pointer,
-    repeats: bool,
-    dropped: Pointer,
-    listed: Pointer,
-) -> None:
-    # Listed without a branch, since missing values fall at random.
-    lost = 0
-    for i in range(count):
-        listed[lost] = i
-        lost += incomplete[i]
-    for k in range(lost):
-        i = listed[k]
-        dropped[ids[i]] += weights[i] if repeats else 1.0
-        ids[i] = -1
-
-
 @kernel(
     "int64[2] boolean const:int32[1] const:uint8[1] const:float64[1] boolean int64[1] float64[2] "
-    f"int64 float64[2] float64[1] int32[2] float64[2] float64[1] float64[1] {WORKSPACE}"
+    "int64 float64[2] float64[1] int64[2] float64[3] int32[2] "
+    f"float64[2] float64[1] float64[1] {WORKSPACE}"
 )
 def accumulate(
     layout: Ints,
@@ -203,6 +207,8 @@ def accumulate(
     base: int,
     pooled: Floats,
     dropped: Floats,
+    masks: Ints,
+    dropped_sums: Floats,
     pairs: Array,
     strips: Floats,
     step: Floats,
@@ -218,9 +224,9 @@ def accumulate(
     `unscreened`, before a doubtful value. Unless `base` is zero, it only adds a block that is
     sorted already. Returns the greatest depth.
 
-    `incomplete` and `weights` may be empty; with `repeats` a weight counts rows.
-    Unless `pooled` is, its second row gets all the
-    products, and its first holds those of each run.
+    `incomplete`, `masks` and `weights` may be empty; with `repeats` a weight counts
+    rows. Unless `pooled` is, its second row gets all the products, and its first
+    holds those of each run.
     """
     width, deepest, at, size = len(layout), 0.0, pointer(cursor), records.shape[1]
     table, rows, present = (
@@ -228,6 +234,9 @@ def accumulate(
         pointer(buffer),
         row_of(work, PRESENT),
     )
+    # Arrays would be reference-counted each time that they are used in the loops.
+    counts, flags, table_of_sums = pointer(dropped), pointer(masks), pointer(dropped_sums)
+    p, spare_group, weighted = len(masks), len(dropped_sums) - 1, len(weights) > 0
     while True:
         last = at[ADDED]
         while last < at[SORTED] and present[last] < base + len(records):
@@ -244,12 +253,14 @@ def accumulate(
             held_weights,
             work,
             rows,
+            offset(at, CURSOR),
         )
         at[ADDED], deepest = last, depth if depth > deepest else deepest
         if last < at[SORTED] or base:
             return deepest
         start, held = at[START], at[HELD]
         if held >= at[BLOCK]:
+            next_addresses(pointer(layout), width, start, offset(at, CURSOR))
             at[SORTED], at[ADDED], at[HELD] = sort_block(held, pointer(tally), work), 0, 0
             continue
         count = min(min(at[BLOCK] - held, len(ids) - start), fill_rows(width))
@@ -263,15 +274,17 @@ def accumulate(
             own[i] = pointer(ids)[start + i]
         for i in range(count if len(weights) else 0):
             pointer(held_weights)[held + i] = w[i]
+        listed, lost = row_of(work, ORDER), 0
         if len(incomplete):
-            lacking = offset(pointer(incomplete), start)
-            _drop_incomplete(
-                own,
-                lacking,
-                count,
-                w,
-                repeats and len(weights) > 0,
-                pointer(dropped),
-                row_of(work, ORDER),
+            lost = list_incomplete(offset(pointer(incomplete), start), count, listed)
+        for k in range(lost):
+            i = listed[k]
+            weight, row = w[i] if weighted else 1.0, offset(free, i * row_stride(width))
+            counts[own[i]] += weight if repeats else 1.0
+            sums, unused = (
+                offset(table_of_sums, own[i] * p * SUMS),
+                (spare_group - own[i]) * p * SUMS,
             )
+            add_dropped(row, p, start + i, flags, weight, sums, unused)
+            own[i] = -1
         at[START], at[HELD] = start + count, held + count

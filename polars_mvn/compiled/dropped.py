@@ -1,30 +1,40 @@
-"""Each column's sums over the rows that are dropped, in those that have a value for it."""
+"""Setting aside the rows that have a missing value, and summing the values that they do have."""
 
-from polars_mvn.arrays import Array, Bools, Floats, Ints
+import numpy as np
+
 from polars_mvn.compiled.compiler import kernel
-from polars_mvn.compiled.pointers import offset, pointer
-from polars_mvn.compiled.row_buffer import ADDRESS, KIND, LENGTH, read
+from polars_mvn.compiled.pointers import Pointer, offset, read_flag
 
 # What is kept for each group and column. The origin is its first value.
 WEIGHT, ORIGIN, SUM, SQUARES = range(SUMS := 4)
 
 
-@kernel("int64[1] const:uint8[1] const:int64[1] const:int32[1] const:float64[1] int64 float64[3]")
-def add_dropped(
-    column: Ints, missing: Bools, rows: Ints, ids: Array, weights: Floats, first: int, out: Floats
-) -> None:
-    """Add `rows` of a `column`, as `describe` gives it, to `out` (G, p, 4) from column `first` on.
+@kernel()
+def list_incomplete(incomplete: Pointer, count: int, listed: Pointer) -> int:
+    """List the positions of the flagged rows, and say how many there are."""
+    # Without a branch, since missing values fall at random.
+    lost = 0
+    for i in range(count):
+        listed[lost] = i
+        lost += incomplete[i]
+    return lost
 
-    `missing` and `weights` may be empty.
+
+@kernel()
+def add_dropped(
+    row: Pointer, p: int, at: int, masks: Pointer, weight: float, sums: Pointer, spare: int
+) -> None:
+    """Add the p values of the batch's row `at` to its group's `sums` (p, 4).
+
+    `masks` (p, 2) has the address and stride of the flags that mark each column's missing values.
     """
-    address, kind, length, p = column[ADDRESS], column[KIND], column[LENGTH], out.shape[1]
-    for j in range(length):
-        for k in range(len(rows)):
-            i = pointer(rows)[k]
-            sums = offset(pointer(out), (pointer(ids)[i] * p + first + j) * SUMS)
-            x, w = read(address, kind, i * length + j), pointer(weights)[i] if len(weights) else 1.0
-            absent = len(missing) > 0 and pointer(missing)[i * length + j] != 0
-            origin = sums[ORIGIN] if sums[WEIGHT] > 0 else x
-            d, w = 0.0 if absent else x - origin, 0.0 if absent else w
-            sums[WEIGHT], sums[ORIGIN] = sums[WEIGHT] + w, origin
-            sums[SUM], sums[SQUARES] = sums[SUM] + w * d, sums[SQUARES] + w * d * d
+    for j in range(p):
+        absent = np.int64(read_flag(masks[2 * j], at * masks[2 * j + 1]))
+        # What lies under a missing value goes to unused sums, `spare` further on, without a branch.
+        own = offset(sums, j * SUMS + absent * spare)
+        if own[WEIGHT] == 0:
+            own[ORIGIN] = row[j]
+        d = row[j] - own[ORIGIN]
+        own[WEIGHT] += weight
+        own[SUM] += weight * d
+        own[SQUARES] += weight * d * d

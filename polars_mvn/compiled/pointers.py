@@ -32,9 +32,9 @@ def emit_vector_at(builder: Any, start: Any, at: Any, kind: Any = VECTOR) -> Any
     return builder.bitcast(builder.gep(start, [at]), kind.as_pointer())
 
 
-def emit_prefetch(builder: Any, start: Any, at: Any) -> None:
+def emit_prefetch(builder: Any, start: Any, at: Any, locality: int = 3) -> None:
     address = emit_vector_at(builder, start, at, BYTE)
-    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *map(INT32, (0, 3, 1))])
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *map(INT32, (0, locality, 1))])
 
 
 def _pointer(_: Any, array: Any) -> Any:
@@ -100,6 +100,13 @@ def _prefetch(_: Any, start: Any, at: Any) -> Any:
     )
 
 
+def _prefetch_far(_: Any, address: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        emit_prefetch(builder, builder.inttoptr(args[0], BYTE.as_pointer()), INT64(0), locality=2)
+
+    return types.void(types.int64), code
+
+
 def _floats_at(_: Any, address: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], ir.DoubleType().as_pointer())
@@ -153,10 +160,13 @@ def _reader(dtype: type[np.generic], count: int) -> Any:
 # These give pointers: to an array, to a row of a matrix, at an integer address, and further on.
 pointer, row_of, floats_at, offset = map(intrinsic, (_pointer, _row_of, _floats_at, _offset))
 load, store, add_to, prefetch = map(intrinsic, (_load, _store, _add_to, _prefetch))
+# prefetch_far(address) loads into the second cache only, for values that are not needed soon.
+prefetch_far = intrinsic(_prefetch_far)
 # A thread that acquires the int64 which another released also sees all that it wrote before.
 acquire, release = map(intrinsic, (_acquire, _release))
 # Each takes an integer address and a position, and reads one value or a vector as float64.
 read_f8, read_f4, read_i8, read_i4 = (_reader(kind, 1) for kind in KINDS)
+read_flag = _reader(np.int8, 1)
 load_f8, load_f4, load_i8, load_i4 = (_reader(kind, LANES) for kind in KINDS)
 # load_across(a, b, c, d) is four vectors, of which the i-th has a[i], b[i], c[i] and d[i].
 load_across = intrinsic(_load_across)

@@ -117,6 +117,7 @@ def unpack(
         coming = pointer(at)[min(k + GROUPS_AHEAD, len(at) - 1)]
         prefetch(pointer(weight), coming)
         prefetch(pointer(mean), coming * p), prefetch(pointer(residual), coming * p)
+        prefetch(pointer(third), coming * p)
         for j in range(0, min(p * p, FETCHED) if len(scatter) else 0, 8):
             prefetch(pointer(scatter), coming * p * p + j)
         n = record[N]

@@ -65,6 +65,17 @@ def fill_rows(width: int) -> int:
 
 
 @kernel()
+def next_addresses(layout: Pointer, width: int, start: int, out: Pointer) -> None:
+    """Where row `start` of each flat column is. Other positions get their neighbour's address."""
+    address = 0
+    for j in range(width):
+        column = offset(layout, FIELDS * j)
+        if column[LENGTH] == 1:
+            address = column[ADDRESS] + start * (8 >> (column[KIND] & 1))
+        out[j] = address
+
+
+@kernel()
 def read(address: int, kind: int, i: int) -> float:
     """Element i of the `KINDS[kind]` at an integer address."""
     if kind <= FLOAT32:

@@ -98,7 +98,7 @@ class MomentsReducer(Reducer[State | None]):
 
     def _add_compiled(self, batch: Batch, groups: int) -> bool:
         """False if the batch, in which so many groups are known to be, is left for NumPy."""
-        if not savings.prefers_compiled(batch, groups, with_dropped=self._with_dropped):
+        if not savings.prefers_compiled(batch, groups):
             return False
         with self._lock:
             self._compiled = self._compiled or CompiledMoments(

@@ -32,11 +32,8 @@ class CompiledMoments:
         ids = self._groups.ids(batch.keys, len(batch), grow=True)
         require_room(groups := len(self._groups))
         if (me := threading.get_ident()) not in self._workers:
-            self._workers[me] = Worker(self._shards)
-        done = self._workers[me].add(batch, ids, groups)
-        if self._dropped:
-            self._dropped.add(batch, ids, groups, done)
-        return done
+            self._workers[me] = Worker(self._shards, self._dropped)
+        return self._workers[me].add(batch, ids, groups)
 
     def finish(self) -> Part | None:
         """The moments without their noise; None if no batch was taken."""

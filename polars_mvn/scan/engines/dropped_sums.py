@@ -2,17 +2,29 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from polars_mvn.arrays import EMPTY, Array, Floats, two_sum
-from polars_mvn.compiled.row_buffer import describe
+from polars_mvn.arrays import EMPTY, Floats, Ints, two_sum
+from polars_mvn.compiled.dropped import SUMS
 from polars_mvn.core.merge import merge_columns
 from polars_mvn.scan.batch import Batch
-lazy from polars_mvn.compiled.dropped import SUMS, add_dropped
 
 # While the sums have at most this many values, each thread has its own. Then all share one array.
 PRIVATE_VALUES = 1 << 18
+_PRESENT = np.zeros(1, bool)
+
+
+def describe_masks(batch: Batch) -> Ints:
+    """The `masks` of `add_dropped`. They hold addresses, so `batch` must outlive them."""
+    masks = []
+    for values, missing, _ in batch.columns:
+        flags = np.broadcast_to(_PRESENT if missing is None else missing, values.shape)
+        start, (row, element) = flags.ctypes.data, flags.strides
+        masks += [(start + j * element, row) for j in range(values.shape[1])]
+    return np.array(masks, np.int64)
 
 
 class DroppedSums:
@@ -22,20 +34,14 @@ class DroppedSums:
         self._p, self._sums = p, dict[int, Floats]()
         self._locks = defaultdict[int, threading.Lock](threading.Lock)
 
-    def add(self, batch: Batch, ids: Array, groups: int, stop: int) -> None:
-        """Take in the incomplete rows before `stop`."""
-        if batch.incomplete is None or not len(rows := np.flatnonzero(batch.incomplete[:stop])):
-            return
+    @contextmanager
+    def lent(self, groups: int) -> Iterator[Floats]:
+        """Sums with room for so many groups, which no other thread is using."""
         owner = threading.get_ident() if groups * self._p * SUMS <= PRIVATE_VALUES else 0
-        weights = EMPTY if batch.weights is None else batch.weights
-        layout, first = describe([column.values for column in batch.columns]), 0
         with self._locks[owner]:
-            if len(sums := self._sums.get(owner, EMPTY)) < groups:
-                sums = self._sums[owner] = self._resized(sums, groups + len(sums))
-            for values, missing, _ in batch.columns:
-                mask = (EMPTY if missing is None else missing.ravel()).view(np.uint8)
-                add_dropped(layout[first], mask, rows, ids, weights, first, sums)
-                first += values.shape[1]
+            if len(sums := self._sums.get(owner, EMPTY)) <= groups:
+                sums = self._sums[owner] = self._resized(sums, groups + len(sums) + 1)
+            yield sums
 
     def moments(self, groups: int) -> Floats | None:
         """Stacked `ColumnMoments` (groups, 4, p) by id; None if no row was dropped."""
@@ -50,5 +56,7 @@ class DroppedSums:
 
     def _resized(self, sums: Floats, groups: int) -> Floats:
         resized = np.zeros((groups, self._p, SUMS))
-        resized[: len(sums)] = sums[:groups].reshape(-1, self._p, SUMS)
+        # The last row holds what lay under the missing values.
+        kept = sums[:-1][:groups].reshape(-1, self._p, SUMS)
+        resized[: len(kept)] = kept
         return resized

@@ -12,11 +12,10 @@ from polars_mvn.scan.batch import Batch
 NARROW, NARROW_WITH_AVX2, LONG_GROUP = 512, 2048, 64
 
 
-def prefers_compiled(batch: Batch, groups: int, *, with_dropped: bool) -> bool:
+def prefers_compiled(batch: Batch, groups: int) -> bool:
     if not batch.exact or (not _narrow(batch.p) and len(batch) >= LONG_GROUP * groups):
         return False
-    further = ["dropped"] * (with_dropped and batch.incomplete is not None)
-    return _repays(len(batch), batch.p, len(batch.keys), groups, *further)
+    return _repays(len(batch), batch.p, len(batch.keys), groups)
 
 
 def preload(rows: int, p: int, keys: int) -> None:
@@ -31,10 +30,10 @@ def prefers_compiled_distances(batch: Batch, groups: int) -> bool:
     return batch.exact and use_compiled(len(batch) * per_row, "distances")
 
 
-def _repays(rows: int, p: int, keys: int, groups: int, *further: str) -> bool:
+def _repays(rows: int, p: int, keys: int, groups: int) -> bool:
     # What sorting and gathering each row, and merging each group, cost NumPy.
     saved = rows * (20 * keys + 4 * p) + groups * (300 + 8 * p**2)
-    return use_compiled(saved, "accumulate", "hash_table", *further)
+    return use_compiled(saved, "accumulate", "hash_table")
 
 
 def _narrow(p: int) -> bool:

@@ -1,11 +1,11 @@
 """One thread's share of the compiled engine: it holds rows until they make a block to sort."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from polars_mvn.arrays import EMPTY, Array, cache_aligned
+from polars_mvn.arrays import EMPTY, Array, Ints, cache_aligned
 from polars_mvn.compiled.accumulate import (
     ADDED,
     BLOCK,
@@ -21,6 +21,7 @@ from polars_mvn.compiled.simd import LANES
 from polars_mvn.compiled.sorting import LONG_RUN, PRESENT, Workspace, block_rows
 from polars_mvn.runtime.threads import thread_count
 from polars_mvn.scan.batch import Batch
+from polars_mvn.scan.engines.dropped_sums import DroppedSums, describe_masks
 from polars_mvn.scan.engines.shards import Shards
 
 # A run of rows is summed in sequence before it joins a record, and should fit the first cache.
@@ -29,6 +30,7 @@ RUN_VALUES = 1 << 12
 BUFFER_VALUES = 1 << 20
 # Up to this many groups make the shortest block, whichever of them a batch has.
 FEW_GROUPS = 16
+NO_MASKS, NO_SUMS = np.empty((0, 2), np.int64), np.empty((0, 0, 0))
 
 
 class Worker:
@@ -40,7 +42,8 @@ class Worker:
         pooled: its products, if they are pooled.
     """
 
-    def __init__(self, shards: Shards) -> None:
+    def __init__(self, shards: Shards, dropped_sums: DroppedSums | None) -> None:
+        self._dropped_sums = dropped_sums
         self._shards, width = shards, shards.width
         self.records, self.dropped = shards.zeros(0), np.empty(0)
         self.pooled = np.zeros(len(shards.pairs) * shards.pooled_only)
@@ -48,7 +51,7 @@ class Worker:
         strips = cache_aligned(width // LANES * pitch, np.empty).reshape(-1, pitch)
         self._scratch = shards.pairs, strips, np.zeros(3 * width)
         self._space, self._weights = Workspace.of(0, 0, width), EMPTY
-        self._cursor = np.zeros(CURSOR, np.int64)
+        self._cursor = np.zeros(CURSOR + width, np.int64)
 
     def add(self, batch: Batch, ids: Array, groups: int) -> int:
         """Returns how many rows it took. There are `groups` ids so far."""
@@ -59,19 +62,21 @@ class Worker:
             self.dropped = np.append(self.dropped, np.zeros(groups))
         # Rows that arrive in order of key meet few groups, however many there are.
         self._make_room(groups, groups if groups <= FEW_GROUPS else int(np.ptp(ids)) + 1)
+        summing = self._dropped_sums is not None and batch.incomplete is not None
         return self._take_in(
             describe([column.values for column in batch.columns]),
             batch.screen is not None,
             ids,
             (EMPTY if batch.incomplete is None else batch.incomplete).view(np.uint8),
             EMPTY if batch.weights is None else batch.weights,
+            summed=(describe_masks(batch), groups) if summing else None,
         )
 
     def flush(self) -> None:
         """Add the rows that are held, and give up the space that held them."""
         width = self._shards.width
         if held := self._cursor[HELD]:
-            self._cursor[BLOCK], layout = held, np.empty((width, FIELDS), np.int64)
+            self._cursor[BLOCK], layout = held, np.zeros((width, FIELDS), np.int64)
             self._take_in(layout, False, EMPTY.view(np.int32), EMPTY.view(np.uint8), EMPTY)
         self._space, self._weights = Workspace.of(0, 0, width), EMPTY
 
@@ -89,15 +94,20 @@ class Worker:
         self._space = self._space.counting(groups)
         self._cursor[BLOCK] = min(block, self._space.rows)
 
-    def _take_in(self, *rows: Any) -> int:
+    def _take_in(self, *rows: Any, summed: tuple[Ints, int] | None = None) -> int:
+        """`summed` has the rows' masks and the number of groups, if dropped rows are summed."""
         shards, cursor, number = self._shards, self._cursor, 0
         cursor[START] = cursor[SORTED] = cursor[ADDED] = 0
         while True:
             lock, records = shards.shared(number) if number else (nullcontext(), self.records)
             # Each call's pooled products start from zero, which keeps sums in sequence short.
             base, pooled = number * shards.length, np.zeros((2, len(self.pooled)))
-            with lock:
-                targets = shards.repeats, cursor, records, base, pooled, self.dropped
+            masks = NO_MASKS
+            lent: AbstractContextManager[Any] = nullcontext(NO_SUMS)
+            if summed and self._dropped_sums and not number:
+                masks, lent = summed[0], self._dropped_sums.lent(summed[1])
+            with lock, lent as sums:
+                targets = shards.repeats, cursor, records, base, pooled, self.dropped, masks, sums
                 depth = accumulate(*rows, *targets, *self._scratch, self._weights, *self._space)
                 shards.drain(records, base, depth)
             self.pooled += pooled[1]
