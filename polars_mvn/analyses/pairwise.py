@@ -12,7 +12,7 @@ from polars_mvn.analyses.correlation import column_pairs, pairs_frame
 from polars_mvn.analyses.differences import DifferenceCovariance, t_test_frame
 from polars_mvn.analyses.labelled import labelled
 from polars_mvn.analyses.pairs import Pairs
-from polars_mvn.arrays import Floats, Ints, diagonal
+from polars_mvn.arrays import Array, Floats, Ints, diagonal
 from polars_mvn.core.scatter import Scatter
 from polars_mvn.core.status import Codes, Status, first_failure
 from polars_mvn.errors import (
@@ -69,13 +69,13 @@ def to_frame(
     check_choice("estimate", estimate, Estimate)
     if estimate in ("n", "mean") and (nearest or min_samples):
         raise InputError(f"nearest and min_samples do not apply to {estimate!r}.")
-    values: Callable[[], Floats | Ints] = {
+    values: dict[str, Callable[[], Array]] = {
         "n": lambda: counts(state),
         "mean": lambda: mean(state),
         "cov": lambda: cov(state, ddof, min_samples, nearest),
         "corr": lambda: corr(state, min_samples, nearest),
-    }[estimate]
-    return labelled(state.keys, state.columns, values(), long=long)
+    }
+    return labelled(state.keys, state.columns, values[estimate](), long=long)
 
 
 def corr_test(state: State, level: float, adjust: Adjust) -> pl.DataFrame:
@@ -179,7 +179,7 @@ def _whole(option: str, value: int) -> int:
 
 def _most_telling(status: Codes) -> tuple[int, int]:
     """An entry that failed for more than too few rows, if any did."""
-    return divmod(int(np.argmax(status != Status.TOO_FEW_ROWS)), status.shape[1])
+    return divmod(int(np.argmax(status != Status.TOO_FEW_ROWS)), int(status.shape[1]))
 
 
 def _refuse(

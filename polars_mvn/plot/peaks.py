@@ -27,7 +27,7 @@ class Points(NamedTuple):
 
 
 class Peaks(ScoringPass[Points]):
-    """Thins the rows' statistics to `PeakBuckets`: for each group if few have rows, or else all together.
+    """Thins the rows' statistics to `PeakBuckets`, by group if few groups have rows.
 
     A `smoothing` of 1 gives each row's own distance. With less, rows depend on those before them,
     so one reducer must see them all. `x` is among the batches' keys.

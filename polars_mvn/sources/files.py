@@ -108,13 +108,6 @@ class Files(Source):
             kinds[names].spans.append(span)
         return list(kinds.values()) if len(kinds) > 1 else [self]
 
-    def by_file(self) -> Iterator[tuple[File, Files]]:
-        """Each file as a source by itself, with the schema and labels of them all."""
-        total = sum(span.file.size for span in self.spans)
-        for span in self.spans:
-            rows = (self.expected_rows or 0) * span.file.size // total
-            yield span.file, replace(self, spans=[span], expected_rows=rows)
-
     def count_rows(self) -> int | None:
         if len(self.spans) > MAX_FOOTERS:
             return self.expected_rows

@@ -14,6 +14,7 @@ from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, InputTypeError
 from polars_mvn.state import keys as group_keys
 from polars_mvn.state import shadowed_columns
+from polars_mvn.state.by_name import subset
 from polars_mvn.state.combine import require_state_memory
 from polars_mvn.state.frames import result_frame
 from polars_mvn.state.numbers import finite_array
@@ -121,9 +122,7 @@ def rollup(state: State, keys: Selection | None) -> State:
         raise InputError("rollup matched no keys. To merge all groups, call rollup().")
     if chosen:
         try:
-            coarse = group_keys.subset(
-                state.keys.with_columns(expressions(chosen)), names_of(chosen)
-            )
+            coarse = subset(state.keys.with_columns(expressions(chosen)), names_of(chosen))
         except pl.exceptions.PolarsError as error:
             raise InputError(f"rollup cannot evaluate its keys: {error}") from None
     distinct, ids = group_keys.index(coarse, len(state))

@@ -92,14 +92,6 @@ def test_a_worker_on_another_machine_goes_by_size_and_time(tmp_path, monkeypatch
         sent.collect()
 
 
-def test_one_file_reads_alone_with_the_schema_of_all(tmp_path):
-    for k in ("1", "a"):
-        frame(B).write_parquet(tmp_path / f"k={k}/0.parquet", mkdir=True)
-    (file, alone), _ = open_source(tmp_path).by_file()
-    assert file.version.inode == (tmp_path / "k=1/0.parquet").stat().st_ino
-    assert alone.collect()["k"].to_list() == ["1"] * 4
-
-
 def test_an_arrow_stream_that_is_cut_anywhere_or_doubled_is_refused(tmp_path):
     sink, batch = pa.BufferOutputStream(), pa.record_batch({"x": [1.0, 0.0]})
     with pa.ipc.new_stream(sink, batch.schema) as writer:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_mvn.arrays import Bools, Floats, Ints, by_length, diagonal, two_sum
+from polars_mvn.arrays import Array, Bools, Floats, Ints, by_length, diagonal, two_sum
 from polars_mvn.core.moments import ColumnMoments, Moments
 from polars_mvn.runtime.blocks import BLOCK_VALUES, each_block
 from polars_mvn.runtime.engine import use_compiled
@@ -218,7 +218,7 @@ def _centred_sums(runs: Runs, g: Ints, i: Ints, j: Ints) -> Floats:
     """(m, 8) for columns i and j in groups g, as `pair_sums.centred_sums` describes it."""
     values, out = runs.values(), np.empty((len(g), 8))
     starts, lengths = runs.ends[g], runs.lengths[g]
-    if runs.prefers_compiled(ROW_NANOSECONDS * lengths.sum()):
+    if runs.prefers_compiled(ROW_NANOSECONDS * int(lengths.sum())):
         pairs = np.stack([i, j, starts, lengths], axis=1)
         pair_sums.centred_sums(values, runs.missing.view(np.uint8), pairs, out)
         return out
@@ -230,7 +230,7 @@ def _centred_sums(runs: Runs, g: Ints, i: Ints, j: Ints) -> Floats:
             rows = starts[some, None] + np.arange(length)
             at = np.stack([i[some], j[some]], axis=1)[:, :, None], rows[:, None]
             shared = ~runs.missing[at].any(axis=1)
-            w = shared * (1.0 if runs.weights is None else runs.weights[rows])
+            w: Array = shared * (1.0 if runs.weights is None else runs.weights[rows])
             d = np.where(shared[:, None], values[at], 0).mT
             mean, residual = centre(d, None if runs.low is None else runs.low[at].mT, w)
             d[~shared] = 0
