@@ -15,6 +15,7 @@ SUITES = [
     "fit_variants",
     "overheads",
     "methods",
+    "aggregations",
     "memory",
     "scoring",
     "calibration_charts",

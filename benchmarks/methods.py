@@ -154,8 +154,19 @@ def experiments():
     row(seconds, peer, peer / seconds)
 
 
+def many_factors():
+    data, keys = normal(512, 4, 3), list("abcdefghi")
+    data = data.with_columns(**{key: pl.col("g") // 2**i % 2 for i, key in enumerate(keys)})
+    fit = mvn.fit(data, data.columns[:3], group_by=keys)
+    table("MANOVA of nine two-level factors and all their interactions", "ss_type", "seconds")
+    for ss_type in (1, 2, 3):
+        row(ss_type, best(lambda: fit.manova(" * ".join(keys), ss_type), 2)[0])
+
+
 def main():
     warnings.simplefilter("ignore")
+    if wanted("factors"):
+        many_factors()
     every_method()
     if wanted("experiments"):
         experiments()
