@@ -59,6 +59,8 @@ def expressions(workload):
         ("reconstruction_error(2)", lambda: fit.reconstruction_error(2), error),
     ]:
         if wanted(name):
+            # The first call may compile.
+            data.select(make())
             (ours, found), (theirs, expected) = best(lambda: data.select(make())), best(peer)
             np.testing.assert_allclose(found.to_series().to_numpy(), expected, 1e-6, 1e-6)
             row(workload.name, name, ours, theirs, theirs / ours)

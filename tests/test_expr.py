@@ -61,6 +61,11 @@ def test_a_group_without_enough_rows_is_null():
     assert data.clear().select(cov)["cov"].to_list() == [None]
 
 
+def test_columns_of_different_lengths_are_refused():
+    with pytest.raises(mvn.InputError, match="differ in length"):
+        frame(B).select(mvn.expr.cov(["x", pl.col("y").head(2)]))
+
+
 def test_names_stay_names_and_arrays_count_as_their_elements():
     data = pl.DataFrame({"^a$": B[:, 0], "position": B[:, 1], "*": B})
     close(data.select(mvn.expr.cov(cs.by_name("^a$", "position"), ddof=3))["cov"][0], A)

@@ -15,6 +15,7 @@ from polars_mvn.core.status import Codes, first_failure
 from polars_mvn.errors import check_choice
 from polars_mvn.formulas.manova import TESTS, MultivariateTest, Roots, Roy, all_tests, eigenvalues
 from polars_mvn.formulas.unequal_covariances import ErrorCovariance, where_result
+from polars_mvn.runtime.threads import single_threaded_blas
 from polars_mvn.state.selection import Selection
 from polars_mvn.state.state import State
 from polars_mvn.state.strata import Strata
@@ -36,7 +37,8 @@ def manova(
     strata = Strata.of(contrasted(state, contrast, keep=q), within)
     if contrast is None and not q:
         strata.require_levels()
-    with np.errstate(all="ignore"):
+    # The decompositions are many and small, so BLAS's own threads would only queue.
+    with np.errstate(all="ignore"), single_threaded_blas():
         model = LinearModel.of(strata, formula, q)
         hypotheses = model.hypotheses(ss_type, intercept=contrast is not None)
         names, test, separate = _tests(model, hypotheses, covariance, roy)

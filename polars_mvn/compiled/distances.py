@@ -6,7 +6,7 @@ triangular, a strip stops at the last input that its outputs use.
 
 import numpy as np
 
-from polars_mvn.arrays import Array, Floats, Ints, cache_aligned
+from polars_mvn.arrays import EMPTY, Array, Floats, Ints, cache_aligned
 from polars_mvn.compiled.compiler import kernel
 from polars_mvn.compiled.pointers import (
     Pointer,
@@ -41,7 +41,6 @@ VALUES, SQUARES, LENGTH = range(len(OUTPUTS))
 RUN = LANES * MAX_TILES
 # With many groups a block is this long, so that each record is fetched for several rows.
 MAX_BUFFER_VALUES = 1 << 22
-_NONE = np.empty(0)
 
 
 class PackedMatrices:
@@ -62,7 +61,7 @@ class PackedMatrices:
         entries = np.minimum(i, k - 1) * p + np.minimum(j, p - 1)
         outside = np.flatnonzero((i >= k) | (j >= p))
         flat, own = matrices.reshape(len(matrices), -1), len(matrices) > 1
-        self._shared = _NONE if own else cache_aligned(len(i))
+        self._shared = EMPTY if own else cache_aligned(len(i))
         self._records = cache_aligned(size * (2 * width + len(i) * own)).reshape(size, -1)
         self._form = (OUTPUTS.index(output), lower, k)
         self._width, self._idle = width, list[Workspace]()
@@ -79,8 +78,11 @@ class PackedMatrices:
             self._shared[:] = flat[0, entries]
             self._shared[outside] = 0
 
-    def write(self, columns: list[Array], ids: Array, out: Floats) -> None:
-        """Fill `out` (outputs, rows), in C or Fortran order. Rows with the id −1 get any value."""
+    def write(self, columns: list[Array], ids: Array, out: Floats) -> bool:
+        """Fill `out` (outputs, rows), in C or Fortran order. Rows with the id −1 get any value.
+
+        Returns true if a value may be NaN, or an integer that float64 rounds.
+        """
         groups, width, height = len(self._records), self._width, padded(len(out))
         block = min(block_rows(groups, max(width, height), MAX_BUFFER_VALUES), len(ids))
         try:
@@ -94,8 +96,10 @@ class PackedMatrices:
         scratch = cache_aligned(RUN * (width + 1) + MAX_TILES * TILE, np.empty)
         target = (out.ravel("K"), *(step // out.itemsize for step in out.strides))
         matrices = (self._records, self._shared)
-        _products(describe(columns), ids, *self._form, *matrices, scratch, results, *target, *space)
+        source = (describe(columns), ids, *self._form)
+        doubtful: bool = _products(*source, *matrices, scratch, results, *target, *space)
         self._idle.append(space)
+        return doubtful
 
 
 @kernel()
@@ -180,7 +184,7 @@ def _products(
     work: Array,
     spare: Floats,
     buffer: Floats,
-) -> None:
+) -> bool:
     """The matrix is `shared`, unless that is empty."""
     width, length, size = len(layout), work.shape[1], records.shape[1]
     own, order = row_of(work, IDS), row_of(work, ORDER)
@@ -188,13 +192,15 @@ def _products(
     rows, stride, step = pointer(buffer), row_stride(width), fill_rows(width)
     form, summed = (output, lower, outputs, width), output == LENGTH
     pitch = 1 if summed else row_stride(max(width, (outputs + LANES - 1) & -LANES))
+    doubtful = False
     for start in range(0, len(ids), length - ROWS_AHEAD):
         count = min(length - ROWS_AHEAD, len(ids) - start)
         scores = offset(pointer(out), start * row_step)
         found = scores if summed else pointer(results)
         for i in range(0, count, step):
             free = offset(rows, i * stride)
-            fill(pointer(layout), width, start + i, min(step, count - i), pointer(spare), free)
+            some_rows = min(step, count - i)
+            doubtful |= fill(pointer(layout), width, start + i, some_rows, pointer(spare), free)
         for i in range(count):
             own[i] = pointer(ids)[start + i]
         groups = sort_block(count, pointer(tally), work)
@@ -209,3 +215,4 @@ def _products(
             for j in range(outputs):
                 for i in range(first, min(first + step, count)):
                     scores[j * output_step + i * row_step] = found[i * pitch + j]
+    return doubtful

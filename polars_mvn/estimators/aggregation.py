@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from polars_mvn.arrays import Array
 from polars_mvn.core.moments import Moments
 from polars_mvn.errors import InputError, InputTypeError, check_choice, listing
 from polars_mvn.estimators.missing_values import require_unbiased
@@ -40,7 +41,10 @@ def aggregation(
 def on_groups(
     columns: Selection, evaluate: Callable[[pl.Series], pl.Series], stand_in: pl.DataType
 ) -> pl.Expr:
-    """`evaluate` gives a value for each list of rows. A query that must fail plans `stand_in`."""
+    """`evaluate` gets a struct with a list for each column, and gives a value for each group.
+
+    A query that must fail plans `stand_in`.
+    """
 
     def check(lists: pl.Series) -> pl.Series:
         _require_fixed_width(group_rows(lists.clear()).schema)
@@ -56,8 +60,8 @@ def on_groups(
         return evaluate(lists.alias(""))
 
     return (
-        pl.struct(_inputs(columns))
-        .implode()
+        # Polars gathers column by column twice as fast as it gathers a struct.
+        pl.struct([column.implode() for column in _inputs(columns)])
         .map_batches(check, pl.self_dtype(), is_elementwise=True)
         .map_batches(checked, is_elementwise=True)
     )
@@ -79,14 +83,27 @@ def _require_fixed_width(schema: pl.Schema) -> None:
 
 
 def group_rows(lists: pl.Series) -> pl.DataFrame:
-    return lists.alias("").explode(empty_as_null=False, keep_nulls=False).struct.unnest()
+    """The rows of all groups, one group after another."""
+    columns = lists.alias("").struct.unnest()
+    flat = (c.alias("").explode(empty_as_null=False, keep_nulls=False) for c in columns)
+    return frame_of(columns.columns, flat)
+
+
+def group_lengths(lists: pl.Series) -> Array:
+    columns = lists.alias("").struct.unnest()
+    first, *others = (column.alias("").list.len().fill_null(0) for column in columns)
+    if not all(map(first.equals, others)):
+        raise InputError(
+            f"The columns {listing(columns.columns)} differ in length. Filter them all alike."
+        )
+    return first.to_numpy()
 
 
 def _summarised(lists: pl.Series, missing: Missing) -> State:
     """A group for each list of rows, in their order."""
-    rows = group_rows(lists)
+    lengths, rows = group_lengths(lists), group_rows(lists)
     key, groups = free_name("position", rows.columns), np.arange(len(lists), dtype=np.int32)
-    owners = pl.Series(np.repeat(groups, lists.list.len().fill_null(0).to_numpy()))
+    owners = pl.Series(np.repeat(groups, lengths))
     source = Eager(frame_of([key, *rows.columns], [owners, *rows.get_columns()]))
     plan = Plan.of(source, rows.columns, key, missing=missing)
     scan = ThreadScan(source, plan, progress=False)

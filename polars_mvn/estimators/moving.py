@@ -14,7 +14,7 @@ from polars_mvn.core.moments import Moments, values_per_group
 from polars_mvn.core.span_tree import SpanTree
 from polars_mvn.core.windows import MIN_WEIGHT_SQUARES, SAVED_NANOSECONDS
 from polars_mvn.errors import InputError, check_count
-from polars_mvn.estimators.aggregation import group_rows, on_groups
+from polars_mvn.estimators.aggregation import group_lengths, group_rows, on_groups
 from polars_mvn.runtime.blocks import each_block
 from polars_mvn.runtime.engine import use_compiled
 from polars_mvn.runtime.memory import require_memory
@@ -56,7 +56,7 @@ class RowWindow:
 
 def moving(columns: Selection, window: RowWindow, *, correlate: bool) -> pl.Expr:
     def evaluate(lists: pl.Series) -> pl.Series:
-        lengths = lists.list.len().fill_null(0).to_numpy()
+        lengths = group_lengths(lists)
         offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
         rows = group_rows(lists)
         widths = [element_count(dtype) or 1 for dtype in rows.dtypes]

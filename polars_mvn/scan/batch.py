@@ -14,6 +14,10 @@ from polars_mvn.scan.numbers import Numbers
 from polars_mvn.state.by_name import frame_of
 
 
+class UnscreenedError(Exception):
+    """The work must start again with the batch screened."""
+
+
 class Key(NamedTuple):
     """A key's unnamed `values` row by row; or, given `codes`, a dictionary that they index."""
 

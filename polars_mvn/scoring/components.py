@@ -50,7 +50,9 @@ def project(
     def compute(batch: Batch, ids: Array) -> pl.Series:
         return nested(scores.of(batch, ids, "F").T)
 
-    return _expression("project", pl.Array(pl.Float64, int(k)), columns, axes, compute)
+    return _expression(
+        "project", pl.Array(pl.Float64, int(k)), columns, axes, compute, projected=True
+    )
 
 
 def reconstruction_error(
@@ -72,7 +74,9 @@ def reconstruction_error(
         # NaN comes from an infinite value.
         return floats(np.fmin(errors(batch, ids)[0], np.inf))
 
-    return _expression("reconstruction_error", pl.Float64(), columns, axes, compute)
+    return _expression(
+        "reconstruction_error", pl.Float64(), columns, axes, compute, projected=few_left
+    )
 
 
 def _axes(columns: Partitioned, on: Basis, k: int, count: int) -> Axes:
@@ -107,6 +111,8 @@ def _expression(
     columns: Partitioned,
     axes: Axes,
     compute: Callable[[Batch, Array], pl.Series],
+    *,
+    projected: bool,
 ) -> pl.Expr:
     state = columns.covariances.state
     lookup, answering = Lookup(state.keys), ScorableGroups(columns.group_status(axes.status))
@@ -115,4 +121,4 @@ def _expression(
         ids = answering.rows(batch, lookup.ids(batch))
         return null_where(compute(batch, ids), ids < 0)
 
-    return row_expression(name, dtype, state, state.keys.columns, evaluate)
+    return row_expression(name, dtype, state, state.keys.columns, evaluate, projected=projected)

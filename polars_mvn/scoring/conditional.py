@@ -78,4 +78,6 @@ def conditional_mean(
 
     dtype = pl.Struct(dict.fromkeys(responses, pl.Float64)) if len(responses) > 1 else pl.Float64()
     unread, keys = list(set(state.columns) - set(predictors)), state.keys.columns
-    return row_expression("conditional_mean", dtype, given, keys, compute, unread=unread)
+    return row_expression(
+        "conditional_mean", dtype, given, keys, compute, unread=unread, projected=True
+    )

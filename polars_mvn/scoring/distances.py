@@ -143,4 +143,5 @@ def _scores(
         normal.state,
         keys.columns,
         lambda batch: compute(batch, normal.answering(batch, choose(batch))),
+        projected=not _is_nearest(to),
     )

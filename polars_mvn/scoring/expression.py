@@ -1,6 +1,7 @@
 """Running a function of a fit's columns and keys inside a Polars query."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
 
@@ -13,7 +14,7 @@ from polars_mvn.runtime.blocks import each_block
 from polars_mvn.runtime.engine import repeated
 from polars_mvn.runtime.memory import require_memory
 from polars_mvn.runtime.threads import single_threaded_blas
-from polars_mvn.scan.batch import Batch, Key, any_mask
+from polars_mvn.scan.batch import Batch, Key, UnscreenedError, any_mask
 from polars_mvn.scan.numbers import Numbers, screened, to_numbers
 from polars_mvn.scan.plan import Column, element_count, require_numeric
 from polars_mvn.state.by_name import subset, unnamed
@@ -39,11 +40,14 @@ def row_expression(
     *,
     elementwise: bool = True,
     unread: Sequence[str] = (),
+    projected: bool = False,
 ) -> pl.Expr:
     """An expression that finds the state's columns, and those `keys`, by name.
 
     If `elementwise`, it runs on several threads. Otherwise `compute` gets all rows in one batch.
     `unread` are further columns of the fit, which an embedding may hold beside the state's.
+    If `projected`, `compute` reads values only through a `Projection`, which screens them as it
+    goes. That spares a pass over them.
     """
     require_scorable(state, keys)
     columns = state.columns
@@ -77,7 +81,11 @@ def row_expression(
         require_memory(OUTPUT_COPIES * 8 * outputs * frame.height, what, WAY_OUT)
 
         def work(part: slice) -> pl.Series:
-            return compute(_batch(frame[part].rechunk(), runs, fitted, keys))
+            batch = _batch(frame[part].rechunk(), runs, fitted, keys)
+            with suppress(UnscreenedError):
+                if projected:
+                    return compute(batch)
+            return compute(batch.screened())
 
         width = max(len(columns), outputs) // BLOCKS_PER_PART + 1
         try:
@@ -115,9 +123,16 @@ def _batch(
         series = frame.get_column(name)
         require_numeric([Column(name, name, series.dtype)])
         fitted = [j for whole, j in elements if whole == name] if at else []
-        numbers.append(screened(_elements(series, at, fitted) if at else to_numbers(series)))
+        numbers.append(_elements(series, at, fitted) if at else to_numbers(series))
     incomplete = any_mask(column.incomplete for column in numbers)
-    return Batch(numbers, [Key(key, unnamed(frame, key)) for key in keys], incomplete)
+    return Batch(
+        numbers, [Key(key, unnamed(frame, key)) for key in keys], incomplete, screen=_screened
+    )
+
+
+def _screened(batch: Batch) -> Batch:
+    numbers = [screened(column) for column in batch.columns]
+    return Batch(numbers, batch.keys, any_mask(column.incomplete for column in numbers))
 
 
 def _elements(series: pl.Series, at: list[int], fitted: list[int]) -> Numbers:

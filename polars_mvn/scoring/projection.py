@@ -8,7 +8,7 @@ import numpy as np
 
 from polars_mvn.arrays import Array, Floats
 from polars_mvn.core.moments import Moments
-from polars_mvn.scan.batch import Batch
+from polars_mvn.scan.batch import Batch, UnscreenedError
 from polars_mvn.scan.deviations import deviations
 from polars_mvn.scan.engines.savings import prefers_compiled_distances
 from polars_mvn.scoring.squares import matrices_of, squared_length
@@ -34,12 +34,18 @@ class Projection:
         return Projection, (self.moments, self.matrices, self.output, self.lower)
 
     def of(self, batch: Batch, ids: Array, order: Literal["C", "F"] = "C") -> Floats:
-        """(k, rows), or (1, rows) for "length". Rows with the id −1 get any value."""
+        """(k, rows), or (1, rows) for "length". Rows with the id −1 get any value.
+
+        An unscreened batch raises, unless the compiled kernel found nothing doubtful in it.
+        """
         shape = (1 if self.output == "length" else self.matrices.shape[1], len(batch))
         if prefers_compiled_distances(batch, len(self.moments)):
             out = np.empty(shape, order=order)
-            self._packed.write([column.values for column in batch.columns], ids, out)
-            return out
+            doubtful = self._packed.write([column.values for column in batch.columns], ids, out)
+            if not (doubtful and batch.screen):
+                return out
+        if batch.screen:
+            raise UnscreenedError
         out = np.zeros(shape, order=order)
         for groups, rows, values in deviations(
             batch, ids, self.moments.mean, self.moments.residual
