@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from polars_mvn.errors import InputError
+from polars_mvn.runtime.source_digest import source_digest
 from polars_mvn.scan.plan import Column, Plan
 from polars_mvn.sources.base import Request
 from polars_mvn.sources.files import Files
@@ -74,10 +74,7 @@ def _described(value: object) -> object:
 @cache
 def _software() -> list[str]:
     """This library's source, which changes with every release, and what reads and computes."""
-    digest = hashlib.sha256()
-    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(file.read_bytes())
-    return [digest.hexdigest(), pl.__version__, pa.__version__, np.__version__]
+    return [source_digest(), pl.__version__, pa.__version__, np.__version__]
 
 
 def _fault(expr: pl.Expr, schema: pl.Schema) -> str | None:

@@ -1,28 +1,20 @@
 """Turning functions into kernels."""
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
 from numba.extending import register_jitable
 
+from polars_mvn.runtime.source_digest import source_digest
+
 if numba.config.DISABLE_JIT:
     raise ImportError("NUMBA_DISABLE_JIT is set, and the kernels run only when compiled.")
 
-
-def _source_digest() -> str:
-    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
-    for file in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()[:16]
-
-
 # Numba's cache notices a change only in the file of the kernel itself, and not in its helpers or
-# constants. It files code under the function's name, so that name carries this digest.
-SOURCE_DIGEST = _source_digest()
+# constants. It files code under the function's name, so that name gets a digest of all the source.
+CACHE_KEY = f"{source_digest()[:16]}_{numba.config.BOUNDSCHECK}"
 
 
 def kernel(signature: str | None = None) -> Callable[[Callable[..., Any]], Any]:
@@ -37,7 +29,7 @@ def kernel(signature: str | None = None) -> Callable[[Callable[..., Any]], Any]:
         if signature is None:
             return register_jitable(**options)(function)
         arguments = tuple(map(_type, signature.split()))
-        function.__qualname__ += f"_{SOURCE_DIGEST}"
+        function.__qualname__ += f"_{CACHE_KEY}"
         try:
             return numba.njit(arguments, cache=True, **options)(function)
         except Exception:

@@ -5,6 +5,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import polars_mvn as mvn
 from polars_mvn.state import saved_file
@@ -65,6 +66,30 @@ def test_awkward_groups_and_key_names_survive(tmp_path, key):
     result = fit.hotelling_one_sample(0)
     assert result[key].to_list() == fit.groups[key].to_list()
     assert ("status_mvn" in result) == (key == "status")
+
+
+def later_modes(penguins):
+    """The kinds of fit that only version 2 holds."""
+    options = {"columns": SIZE, "group_by": "species"}
+    holed = penguins.with_columns(pl.when(pl.row_index() % 31 > 0).then(SIZE[0]))
+    by_year = holed.mvn.fit(SIZE, group_by=["species", "year"])
+    return {
+        "dropped": holed.mvn.fit(group_by="species"),
+        "pooled_only": holed.mvn.fit(**options, pooled_only=True),
+        "weighted": penguins.mvn.fit(**options, weights=pl.col("year") / 2 - 1003),
+        "rolling": by_year.rolling("year", 2, closed="left"),
+        "ewm": by_year.ewm("year", 1),
+        "em": holed.mvn.fit_em(**options),
+        "pairwise": holed.mvn.fit_pairwise(**options),
+        "robust": penguins.mvn.fit_robust(**options),
+    }
+
+
+def test_version_2_samples_still_open(penguins):
+    for mode, fit in later_modes(penguins).items():
+        old = mvn.load(ROOT / f"tests/saved/v2-{mode}.parquet")
+        assert (type(old), repr(old)) == (type(fit), repr(fit))
+        assert_frame_equal(old.stats(), fit.stats(), rel_tol=1e-7, abs_tol=1e-7)
 
 
 def test_stacked_stats_merge(species):
